@@ -1,0 +1,87 @@
+"""Fast, differentiable uncertainty quantification. Importing it turns on 64-bit floats in JAX."""
+
+from . import models, polynomials
+from ._core.errors import InputError, ModelFailure, UQWarning
+from ._core.tracing import BlackBox, checked
+from .calibration import NUTS, GaussianNoise, Posterior, calibrate
+from .design import MIPT, Grid, Halton, LatinHypercube, MonteCarlo, SobolSequence, sample
+from .inputs import (
+    Beta,
+    Constant,
+    Discrete,
+    Exponential,
+    Gamma,
+    GaussianCopula,
+    Gumbel,
+    HalfCauchy,
+    HalfNormal,
+    Inputs,
+    KernelDensity,
+    LogNormal,
+    LogUniform,
+    Marginal,
+    Normal,
+    Student,
+    TruncatedNormal,
+    Uniform,
+    Weibull,
+)
+from .io import load, save
+from .propagation import Moments, Propagation, moments, propagate
+from .sensitivity import SobolIndices, sobol
+from .surrogates import PCE, PolynomialChaos, Prediction, Surrogate, Validation, fit, validate
+
+__all__ = [
+    "MIPT",
+    "NUTS",
+    "PCE",
+    "Beta",
+    "BlackBox",
+    "Constant",
+    "Discrete",
+    "Exponential",
+    "Gamma",
+    "GaussianCopula",
+    "GaussianNoise",
+    "Grid",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
+    "Halton",
+    "InputError",
+    "Inputs",
+    "KernelDensity",
+    "LatinHypercube",
+    "LogNormal",
+    "LogUniform",
+    "Marginal",
+    "ModelFailure",
+    "Moments",
+    "MonteCarlo",
+    "Normal",
+    "PolynomialChaos",
+    "Posterior",
+    "Prediction",
+    "Propagation",
+    "SobolIndices",
+    "SobolSequence",
+    "Student",
+    "Surrogate",
+    "TruncatedNormal",
+    "UQWarning",
+    "Uniform",
+    "Validation",
+    "Weibull",
+    "calibrate",
+    "checked",
+    "fit",
+    "load",
+    "models",
+    "moments",
+    "polynomials",
+    "propagate",
+    "sample",
+    "save",
+    "sobol",
+    "validate",
+]

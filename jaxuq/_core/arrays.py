@@ -1,0 +1,90 @@
+"""Array types, padding, and the switch between NumPy and JAX.
+
+Formulas are written once against `backend(...)`. Traced values get JAX. Concrete ones get
+NumPy, because compiling costs about 0.1 s a shape, far more than most of these formulas take.
+"""
+
+import importlib
+from typing import Any, TypeAlias
+
+import jax
+import numpy as np
+from jaxtyping import Float, Shaped
+
+from .errors import InputError
+
+Array: TypeAlias = jax.Array | np.ndarray
+Scalar: TypeAlias = float | Array
+
+
+class _Backend:
+    """The functions of an array module and of its special-function module, as one namespace."""
+
+    def __init__(self, arrays: str, special: str) -> None:
+        self._arrays, self._special = importlib.import_module(arrays), special
+
+    def __getattr__(self, name: str) -> Any:
+        found = hasattr(self._arrays, name)
+        value = getattr(self._arrays if found else importlib.import_module(self._special), name)
+        setattr(self, name, value)
+        return value
+
+
+HOST: Any = _Backend("numpy", "scipy.special")
+_TRACED: Any = _Backend("jax.numpy", "jax.scipy.special")
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def backend(*trees: Any) -> Any:
+    return _TRACED if is_traced(trees) else HOST
+
+
+def as_floats(name: str, value: Any) -> Any:
+    """`value` as a float64 array: a NumPy one unless it is being traced."""
+    if not isinstance(value, np.ndarray) and is_traced(value):
+        return _TRACED.asarray(value, dtype=float)
+    try:
+        if value is None or np.iscomplexobj(value):
+            raise TypeError("it is None" if value is None else "it is complex")
+        if isinstance(value, np.ma.MaskedArray):
+            value = value.astype(float).filled(np.nan)
+        return np.asarray(value, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of real numbers: {error}.") from None
+
+
+def first_bad_row(values: Float[np.ndarray, "n ..."]) -> tuple[int, int, int] | None:
+    """Row and flat column of the first non-finite entry, and how many rows have one."""
+    finite = np.isfinite(values)
+    if finite.all():
+        return None
+    bad = ~finite.reshape(len(values), -1)
+    rows = np.flatnonzero(bad.any(axis=1))
+    return int(rows[0]), int(bad[rows[0]].argmax()), len(rows)
+
+
+def bucket(size: int, least: int = 16) -> int:
+    """The next of 16, 24, 32, 40, ..., 64, 80, ...: few shapes to compile, little waste."""
+    step = max(least // 2, 1 << max(0, (size - 1).bit_length() - 3))
+    return max(least, -(-size // step) * step)
+
+
+def pad(array: Shaped[Array, "..."], size: int, axis: int = 0) -> Shaped[Array, "..."]:
+    """Append zeros along `axis`, up to `size`."""
+    shape = list(array.shape)
+    shape[axis] = size - shape[axis]
+    if not shape[axis]:
+        return array
+    return backend(array).concatenate([array, np.zeros(shape, array.dtype)], axis=axis)
+
+
+def same_tree(a: Any, b: Any) -> bool:
+    """Whether two pytrees are known to be equal; a traced leaf equals only itself."""
+    (left, structure), (right, other) = jax.tree.flatten(a), jax.tree.flatten(b)
+    return structure == other and all(  # type: ignore[operator]
+        p is q or (not is_traced(p, q) and np.array_equal(p, q))
+        for p, q in zip(left, right, strict=True)
+    )

@@ -1,0 +1,119 @@
+"""The one chunked evaluator.
+
+A kernel maps a block of rows to a pytree of arrays with one row each. It is itself a pytree
+(usually a `Partial` of a module-level function), so its arrays are arguments of the compiled
+program and new values compile nothing.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Shaped
+
+from .arrays import Array, is_traced
+
+Kernel: TypeAlias = Callable[[Any], Any]
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+# A block's intermediates stay in a CPU's cache. An accelerator takes a whole chunk at once.
+_CPU_BLOCK = 256
+# Each size is one compilation. The last is the most that is ever evaluated in one call.
+CHUNK_SIZES = (1, 256, 4096, 65536)
+_WORKERS = min(os.cpu_count() or 1, 8)
+
+
+@dataclass(frozen=True)
+class HostKernel:
+    """A kernel in plain Python: never traced, padded or run in threads."""
+
+    function: Callable[[np.ndarray], np.ndarray]
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        return self.function(rows)
+
+
+@jax.jit
+def _map_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
+    count = len(rows)
+    block = _CPU_BLOCK if jax.default_backend() == "cpu" else CHUNK_SIZES[-1]
+    if count <= block:
+        return kernel(rows)
+    blocks = _repeat_last(rows, -(-count // block) * block, jnp).reshape(-1, block, *rows.shape[1:])
+    return jax.tree.map(
+        lambda part: part.reshape(len(blocks) * block, *part.shape[2:])[:count],
+        jax.lax.map(kernel, blocks),
+    )
+
+
+def _repeat_last(rows: Any, size: int, xp: Any) -> Any:
+    # A real row, since zeros may lie outside the model's domain and poison gradients.
+    if len(rows) == size:
+        return rows
+    return xp.concatenate([rows, xp.broadcast_to(rows[-1], (size - len(rows), *rows.shape[1:]))])
+
+
+def chunk_size(count: int, most: int = CHUNK_SIZES[-1]) -> int:
+    """The size of call for `count` rows, of which padding wastes at most half or one block."""
+    fits = [size for size in CHUNK_SIZES if size <= min(most, max(2 * count, _CPU_BLOCK))]
+    return 1 if count == 1 else fits[-1]
+
+
+def evaluate_chunk(kernel: Kernel, rows: Shaped[np.ndarray, "n ..."], size: int) -> Any:
+    """One call on at most `size` concrete rows, returned on the host."""
+    if isinstance(kernel, HostKernel):
+        return kernel(rows)
+    padded = _map_blocks(kernel, _repeat_last(rows, size, np))
+    return jax.tree.map(lambda part: np.asarray(part)[: len(rows)], padded)
+
+
+def in_parallel(
+    task: Callable[[Item], Outcome], items: Iterable[Item], kernel: Kernel
+) -> Iterator[Outcome]:
+    """Tasks that call `kernel`, in order and a few ahead: XLA gives each loop a single core."""
+    items = iter(items)
+    for item in items:
+        # The first runs alone, so that one thread compiles.
+        yield task(item)
+        if not isinstance(kernel, HostKernel):
+            break
+    pending: deque[Future[Outcome]] = deque()
+    with ThreadPoolExecutor(_WORKERS) as pool:
+        for item in items:
+            pending.append(pool.submit(task, item))
+            if len(pending) > _WORKERS:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def evaluate(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
+    """Apply `kernel` to every row. The result is on the host, unless anything is traced."""
+    traced = is_traced(kernel, rows) or inside_a_trace()
+    if not isinstance(kernel, HostKernel) and (traced or not len(rows) or _on_accelerator(rows)):
+        return _map_blocks(kernel, rows)
+    host_rows = np.asarray(rows)
+    size = chunk_size(len(rows))
+    if len(rows) <= size:
+        return evaluate_chunk(kernel, host_rows, size)
+    starts = range(0, len(rows), size)
+    parts = in_parallel(
+        lambda i: evaluate_chunk(kernel, host_rows[i : i + size], size), starts, kernel
+    )
+    return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
+
+
+def _on_accelerator(rows: Array) -> bool:
+    return isinstance(rows, jax.Array) and all(d.platform != "cpu" for d in rows.devices())
+
+
+def inside_a_trace() -> bool:
+    """Under jit, even a call on concrete values returns a tracer."""
+    return is_traced(jax.device_put(0.0))

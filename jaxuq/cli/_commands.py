@@ -1,0 +1,77 @@
+"""`jaxuq fit` and `jaxuq predict`."""
+
+import csv
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from jaxuq._core.errors import InputError, warn
+from jaxuq.io import Table, load, save
+from jaxuq.sensitivity import sobol
+from jaxuq.surrogates import PCE, Surrogate, fit
+
+
+def fit_table(
+    table: Path,
+    target: list[str],
+    out: Path,
+    ignore: list[str],
+    degree: int | None,
+    decimal: str | None,
+) -> None:
+    # Before the fit, which may take a while.
+    if not out.parent.is_dir():
+        raise InputError(f"There is no folder {out.parent} to write {out.name} in.")
+    if out.exists() and out.suffix != ".uq" and (out.is_dir() or out.stat().st_size):
+        raise InputError(f"{out} exists and is not a .uq file, so it will not be overwritten.")
+    source = Table(table, [*target, *ignore], decimal)
+    names = source.others([*target, *ignore])
+    targets = list({source.name(name): name for name in target}.values())
+    if not names:
+        raise InputError(f"{table} has no column left to be an input.")
+    data = source.numbers([*names, *targets])
+    y = data[targets if len(targets) > 1 else targets[0]]
+    model = fit(PCE(degree), None, data[names], y)
+    save(out, model)
+
+    print(f"Fitted {len(data):,} rows of {len(names)} inputs, and saved the surrogate to {out}.")
+    indices = sobol(model, second_order=False)
+    for column, name in enumerate(targets):
+        error = model.output_errors.ravel()[column]
+        rmse = np.sqrt(error * data[name].var())
+        print(f"\n{name}: cross-validated error {error:.3g} of the variance (RMSE {rmse:.3g})")
+        print(f"Sobol sensitivity indices of {name}:")
+        shares = indices.to_pandas()[["first", "total"]].iloc[column :: len(targets)]
+        print(shares.set_axis(names).clip(lower=0).to_string(float_format="{:.3f}".format))
+    if model.inputs.copula is not None:
+        print(
+            "\nThe inputs are correlated: `first` is the share of the variance that an input "
+            "explains alone,\nand `total` the share that no other input can explain."
+        )
+
+
+def predict_table(model: Path, table: Path, decimal: str | None) -> None:
+    surrogate = load(model)
+    if not isinstance(surrogate, Surrogate):
+        raise InputError(f"{model} holds {type(surrogate).__name__}, not a surrogate.")
+    names = surrogate.inputs.names
+    prediction = surrogate.predict(Table(table, names, decimal).numbers(names))
+    count = len(prediction.outside)
+    values = np.stack([prediction.mean, prediction.std], axis=-1).reshape(count, -1)
+    for row in np.flatnonzero(~np.isfinite(values).all(axis=1))[:1]:
+        raise InputError(f"Data row {row + 1} of {table} lies outside the inputs' possible range.")
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    labels = (f"{name}_{part}" for name in surrogate.output_names for part in ("mean", "std"))
+    writer.writerow(map(_as_text, labels))
+    writer.writerows(values.tolist())
+    if len(beyond := np.flatnonzero(prediction.outside)):
+        warn(
+            f"{len(beyond)} of {count} rows lie outside the training region, where predictions "
+            f"may be far off. The first is data row {beyond[0] + 1}."
+        )
+
+
+def _as_text(cell: str) -> str:
+    """An apostrophe stops a spreadsheet from running a name as a formula."""
+    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,0 +1,29 @@
+"""Sampling plans."""
+
+from ._latin import LatinHypercube
+from ._mipt import MIPT
+from ._plans import Design, Grid, Halton, MonteCarlo, SobolSequence, draw, sample
+from ._replicates import (
+    REPLICATES,
+    confidence_interval,
+    replicate_batches,
+    replicate_size,
+    standard_error,
+)
+
+__all__ = [
+    "MIPT",
+    "REPLICATES",
+    "Design",
+    "Grid",
+    "Halton",
+    "LatinHypercube",
+    "MonteCarlo",
+    "SobolSequence",
+    "confidence_interval",
+    "draw",
+    "replicate_batches",
+    "replicate_size",
+    "sample",
+    "standard_error",
+]

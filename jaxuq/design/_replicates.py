@@ -1,0 +1,46 @@
+"""Randomised quasi-Monte Carlo: independent scrambles, whose spread gives the error."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxuq._core.arrays import HOST, Array
+from jaxuq._core.errors import InputError, check_count
+from jaxuq._core.random import Key, generator
+from jaxuq._core.results import Interval
+
+from ._plans import sobol_stream
+
+REPLICATES = 16
+
+
+def replicate_size(n: int) -> int:
+    """The points in each replicate: a power of two, which Sobol points need to be balanced."""
+    size = 1 << (-(-check_count("n", n, 2 * REPLICATES) // REPLICATES) - 1).bit_length()
+    if size > 2**30:
+        raise InputError(f"n must be at most {REPLICATES * 2**30:,}, not {n:,}.")
+    return size
+
+
+def replicate_batches(
+    width: int, size: int, most_rows: int, key: Key
+) -> Iterator[tuple[slice, Float[np.ndarray, "replicates rows width"]]]:
+    """Every replicate's points, at most `most_rows` at a time, with the replicates they are of."""
+    streams = [sobol_stream(width, rng) for rng in generator(key).spawn(REPLICATES)]
+    most_rows = 1 << max(most_rows, 1).bit_length() - 1
+    rows = min(size, most_rows)
+    together = min(most_rows // rows, REPLICATES)
+    for first in range(0, REPLICATES, together):
+        which = slice(first, first + together)
+        for _ in range(size // rows):
+            yield which, np.stack([stream(rows) for stream in streams[which]])
+
+
+def standard_error(estimates: Float[Array, "replicates ..."]) -> Float[Array, "..."]:
+    return estimates.std(axis=0, ddof=1) / REPLICATES**0.5
+
+
+def confidence_interval(value: Array, error: Array, level: float) -> Interval:
+    half = HOST.stdtrit(REPLICATES - 1, (1 + level) / 2) * error
+    return Interval(value - half, value + half)

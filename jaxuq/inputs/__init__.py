@@ -1,0 +1,50 @@
+"""Marginals, copulas, and the maps between inputs and standard normal space."""
+
+from ._closed_form import (
+    Exponential,
+    Gumbel,
+    HalfCauchy,
+    HalfNormal,
+    LogNormal,
+    LogUniform,
+    Normal,
+    TruncatedNormal,
+    Uniform,
+    Weibull,
+)
+from ._copula import GaussianCopula, rank_scores
+from ._density import KernelDensity, is_constant
+from ._discrete import Constant, Discrete
+from ._foreign import as_marginal
+from ._inputs import Inputs, check_inputs
+from ._marginal import Marginal
+from ._points import as_points, as_rows
+from ._shaped import Beta, Gamma, Student
+
+__all__ = [
+    "Beta",
+    "Constant",
+    "Discrete",
+    "Exponential",
+    "Gamma",
+    "GaussianCopula",
+    "Gumbel",
+    "HalfCauchy",
+    "HalfNormal",
+    "Inputs",
+    "KernelDensity",
+    "LogNormal",
+    "LogUniform",
+    "Marginal",
+    "Normal",
+    "Student",
+    "TruncatedNormal",
+    "Uniform",
+    "Weibull",
+    "as_marginal",
+    "as_points",
+    "as_rows",
+    "check_inputs",
+    "is_constant",
+    "rank_scores",
+]

@@ -1,0 +1,31 @@
+"""Orthonormal bases, index sets, sparse solvers, and variance shares from coefficients."""
+
+from ._basis import basis, factors_of, products
+from ._families import Families, families
+from ._indices import check_truncation, keys, multi_indices, union
+from ._least_squares import Columns, Solution, inverse_factor, leverages, solve
+from ._scoring import Criterion
+from ._selection import Selection, Selector
+from ._shares import PartialVariances, partial_variances
+
+__all__ = [
+    "Columns",
+    "Criterion",
+    "Families",
+    "PartialVariances",
+    "Selection",
+    "Selector",
+    "Solution",
+    "basis",
+    "check_truncation",
+    "factors_of",
+    "families",
+    "inverse_factor",
+    "keys",
+    "leverages",
+    "multi_indices",
+    "partial_variances",
+    "products",
+    "solve",
+    "union",
+]

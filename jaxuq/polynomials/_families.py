@@ -1,0 +1,172 @@
+"""For each input, the polynomials that are orthonormal under its marginal."""
+
+import math
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxuq import inputs as marginals
+from jaxuq._core.archive import storable
+from jaxuq._core.arrays import HOST, Array, backend, is_traced
+from jaxuq._core.errors import InputError
+from jaxuq.inputs import Inputs, Marginal
+
+
+@storable
+class Families(eqx.Module):
+    """Recurrences b[k] p[k+1] = (z - a[k]) p[k] - b[k-1] p[k-1], one for each input.
+
+    The variable z, the germ, is the input shifted and scaled. Where `logged`, the logarithm is
+    taken first; where `scored` holds a marginal, its normal score is.
+    """
+
+    kinds: tuple[str, ...] = eqx.field(static=True)
+    logged: tuple[bool, ...] = eqx.field(static=True)
+    scored: tuple[Marginal | None, ...]
+    shift: Float[Array, " d"]
+    scale: Float[Array, " d"]
+    a: Float[Array, "degree d"]
+    b: Float[Array, "degree d"]
+    max_degree: Int[Array, " d"]
+
+    def germs(self, x: Float[Array, "n d"]) -> Float[Array, "d n"]:
+        xp = backend(self, x)
+        z = x.T
+        with np.errstate(all="ignore"):
+            if any(self.logged):
+                logged = np.array(self.logged)[:, None]
+                z = xp.where(logged, xp.log(xp.where(logged, z, 1.0)), z)
+            if any(marginal is not None for marginal in self.scored):
+                pairs = zip(self.scored, z, strict=True)
+                z = xp.stack([row if m is None else m.to_normal(row) for m, row in pairs])
+        return (z - self.shift[:, None]) * (1 / self.scale[:, None])
+
+    def table(self, z: Float[Array, "d n"]) -> Float[Array, "rows n"]:
+        """Row `k * d + i` is input i's polynomial of degree k, in the precision of `z`."""
+        xp = backend(self, z)
+        a, b = (xp.asarray(part, dtype=z.dtype)[..., None] for part in (self.a, self.b))
+        steps = a, 1 / b, xp.concatenate([0 * b[:1], b[:-1]]) / b
+        ones = xp.ones_like(z)
+
+        def advance(pair: tuple[Any, Any], step: tuple[Any, ...]) -> tuple[tuple[Any, Any], Any]:
+            following = (z - step[0]) * step[1] * pair[1] - step[2] * pair[0]
+            return (pair[1], following), following
+
+        state = ones, ones
+        if xp is not HOST:
+            rows = xp.concatenate([ones[None], jax.lax.scan(advance, state, steps)[1]])
+        else:
+            rows = np.ones((len(a) + 1, *z.shape), z.dtype)
+            for degree, step in enumerate(zip(*steps, strict=True), 1):
+                state, rows[degree] = advance(state, step)
+        return rows.reshape((len(a) + 1) * len(z), z.shape[1])
+
+    def up_to(self, degree: int) -> "Families":
+        parts = self.a[:degree], self.b[:degree], np.minimum(self.max_degree, degree)
+        return Families(self.kinds, self.logged, self.scored, self.shift, self.scale, *parts)
+
+
+class _Family(NamedTuple):
+    kind: str
+    shift: Any
+    scale: Any
+    a: Float[np.ndarray, " degree"]
+    b: Float[np.ndarray, " degree"]
+    logged: bool = False
+    scored: Marginal | None = None
+
+
+def families(inputs: Inputs, degree: int) -> Families:
+    """The families of `inputs`' marginals up to `degree`; the copula plays no part."""
+    if is_traced(inputs):
+        raise InputError("inputs must be concrete to build a basis; build it outside jit.")
+    degree = max(degree, 1)
+    kinds, shift, scale, a, b, logged, scored = zip(
+        *(_family(marginal, degree) for marginal in inputs.marginals), strict=True
+    )
+    # A marginal of few values has few polynomials. The rest of its recurrence is never used.
+    filled_a, filled_b = np.zeros((degree, len(inputs))), np.ones((degree, len(inputs)))
+    for column, (diagonal, off_diagonal) in enumerate(zip(a, b, strict=True)):
+        filled_a[: len(diagonal), column], filled_b[: len(diagonal), column] = (
+            diagonal,
+            off_diagonal,
+        )
+    reached = np.array([len(diagonal) for diagonal in a])
+    return Families(
+        kinds, logged, scored, np.array(shift), np.array(scale), filled_a, filled_b, reached
+    )
+
+
+def _family(m: Marginal, degree: int) -> _Family:
+    k = np.arange(1.0, degree + 1)
+    legendre, hermite = (0 * k, k / np.sqrt(4 * k**2 - 1)), (0 * k, np.sqrt(k))
+    match m:
+        case marginals.Constant():
+            return _Family("constant", m.value, 1.0, k[:0], k[:0])
+        case marginals.Uniform():
+            return _Family("Legendre", *_centre_and_radius(m.low, m.high), *legendre)
+        case marginals.LogUniform():
+            ends = math.log(m.low), math.log(m.high)
+            return _Family("Legendre", *_centre_and_radius(*ends), *legendre, logged=True)
+        case marginals.Normal():
+            return _Family("Hermite", m.mean, m.std, *hermite)
+        case marginals.LogNormal():
+            return _Family("Hermite", m.log_mean, m.log_std, *hermite, logged=True)
+        case marginals.Exponential():
+            return _Family("Laguerre", 0.0, 1 / m.rate, *_laguerre(1.0, k))
+        case marginals.Gamma():
+            return _Family("Laguerre", 0.0, m.scale, *_laguerre(m.shape, k))
+        case marginals.Beta():
+            return _Family("Jacobi", *_centre_and_radius(m.low, m.high), *_jacobi(m, k))
+    if isinstance(m, marginals.Student) or _has_heavy_tail(m):
+        return _Family("Hermite", 0.0, 1.0, *hermite, scored=m)
+    return _stieltjes(m, degree)
+
+
+def _centre_and_radius(low: Any, high: Any) -> tuple[float, float]:
+    return (low + high) / 2, (high - low) / 2
+
+
+def _laguerre(shape: float, k: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return 2 * (k - 1) + shape, np.sqrt(k * (k + shape - 1))
+
+
+def _jacobi(marginal: marginals.Beta, k: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    p, q = marginal.alpha, marginal.beta
+    s = 2 * k + p + q - 2
+    # The general formulas are 0/0 in their first entries for some shapes.
+    a = np.r_[(p - q) / (p + q), (p - q) * (p + q - 2) / (s * (s + 2))[:-1]]
+    ratio = np.r_[1.0, (k + p + q - 2)[1:] / (s - 1)[1:]]
+    return a, np.sqrt(4 * k * (k + p - 1) * (k + q - 1) * ratio / (s**2 * (s + 1)))
+
+
+def _has_heavy_tail(marginal: Marginal) -> bool:
+    """Whether a tail is clearly heavier than exponential, so that powers of x converge badly."""
+    if isinstance(marginal, marginals.Discrete):
+        return False
+    far_low, low, median, high, far_high = marginal.from_normal(np.array([-12.0, -6, 0, 6, 12]))
+    # An exponential tail is 4 times as far out at 12 standard deviations as at 6.
+    return not (far_high - median <= 6 * (high - median) and median - far_low <= 6 * (median - low))
+
+
+def _stieltjes(marginal: Marginal, degree: int) -> _Family:
+    """The recurrence of any marginal, by the Lanczos process on its quadrature rule."""
+    nodes, weights = marginal.quadrature()
+    mean = weights @ nodes
+    std = math.sqrt(weights @ (nodes - mean) ** 2) or 1.0
+    z = (nodes - mean) / std
+    degree = min(degree, len(nodes) - 1)
+    a, b = np.empty(degree), np.empty(degree)
+    vectors = np.empty((degree + 1, len(nodes)))
+    vectors[0] = np.sqrt(weights)
+    for k in range(degree):
+        following = z * vectors[k]
+        a[k] = following @ vectors[k]
+        for _ in range(2):  # twice keeps them orthogonal to rounding
+            following -= (vectors[: k + 1] @ following) @ vectors[: k + 1]
+        b[k] = np.linalg.norm(following)
+        vectors[k + 1] = following / b[k]
+    return _Family("arbitrary", mean, std, a, b)

@@ -1,0 +1,71 @@
+"""Least squares on chosen terms, streamed over the rows."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxuq._core.arrays import Array, backend
+
+# Yields the terms' values on successive runs of rows, and can be called again.
+Columns = Callable[[], Iterable[tuple[slice, Float[Array, "terms rows"]]]]
+
+
+def inverse_factor(
+    columns: Columns, wanted: Bool[np.ndarray, " terms"]
+) -> Float[np.ndarray, "terms k"]:
+    """T such that T T' inverts the Gram matrix of the wanted terms.
+
+    Other terms get rows of zeros, and so do those that the runs cannot tell from earlier ones.
+    """
+    kept = np.flatnonzero(wanted)
+    triangle = np.empty((0, len(kept)))
+    for _, part in columns():
+        triangle = np.linalg.qr(np.concatenate([triangle, part[kept].T]), mode="r")
+    while True:
+        pivots = abs(np.diag(triangle))
+        weak = np.flatnonzero(~(pivots > 1e-9 * np.linalg.norm(triangle[:, : len(pivots)], axis=0)))
+        if not len(weak):
+            break
+        kept, triangle = np.delete(kept, weak), np.linalg.qr(np.delete(triangle, weak, 1), mode="r")
+    factor = np.zeros((len(wanted), len(pivots)))
+    factor[kept[: len(pivots)]] = np.linalg.inv(triangle[:, : len(pivots)])
+    return factor
+
+
+def leverages(
+    factors: tuple[Float[Array, "terms _"], ...], columns: Float[Array, "terms n"]
+) -> Float[Array, "n blocks"]:
+    squares = [((factor.T @ columns) ** 2).sum(axis=0) for factor in factors]
+    return backend(squares).stack(squares, axis=-1)
+
+
+class Solution(NamedTuple):
+    coefficients: Float[Array, "terms m"]
+    residuals: Float[Array, "n m"]
+    leverage: Float[Array, "n m"]
+
+
+def solve(
+    columns: Columns,
+    factors: tuple[Float[Array, "terms _"], ...],
+    block: Int[Array, " m"],
+    y: Float[Array, "n m"],
+) -> Solution:
+    """Fit output j on the terms of `factors[block[j]]`. The first term must be the constant."""
+    xp = backend(factors, y)
+    # Without its offset, a constant output gets coefficients of exactly zero.
+    offset, y = y[0], y - y[0]
+    coefficients: Any = np.zeros((len(factors[0]), y.shape[1]))
+    # Solving again for the residual recovers the digits that the normal equations lose.
+    for _ in range(2):
+        moment = sum(part @ (y[rows] - part.T @ coefficients) for rows, part in columns())
+        for number, factor in enumerate(factors):
+            coefficients = coefficients + (block == number) * (factor @ (factor.T @ moment))
+    parts = [
+        (y[rows] - part.T @ coefficients, leverages(factors, part)) for rows, part in columns()
+    ]
+    residuals, leverage = (xp.concatenate(pieces) for pieces in zip(*parts, strict=True))
+    coefficients = xp.concatenate([coefficients[:1] + offset, coefficients[1:]])
+    return Solution(coefficients, residuals, leverage[:, block])

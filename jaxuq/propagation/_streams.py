@@ -1,0 +1,100 @@
+"""Statistics of a stream of sorted chunks, each of shape (outputs, samples)."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+Chunk = Float[np.ndarray, "m n"]
+
+# An order statistic leaves a bracket this many standard errors wide about once in 1e11 tries.
+_BRACKET = 7.0
+
+
+class CentralSums(NamedTuple):
+    """The mean, and sums of powers of deviations from it."""
+
+    size: int
+    mean: Float[np.ndarray, " m"]
+    second: Float[np.ndarray, " m"]
+    third: Float[np.ndarray, " m"]
+    fourth: Float[np.ndarray, " m"]
+
+    @classmethod
+    def of(cls, chunk: Chunk) -> "CentralSums":
+        middle = chunk[:, chunk.shape[1] // 2]
+        deviation = chunk - middle[:, None]
+        shift = deviation.mean(axis=1)
+        deviation -= shift[:, None]
+        squares = deviation * deviation
+        with np.errstate(over="ignore"):
+            higher = (np.einsum("mn,mn->m", squares, other) for other in (deviation, squares))
+            return cls(chunk.shape[1], middle + shift, squares.sum(axis=1), *higher)
+
+    def merged(self, other: "CentralSums") -> "CentralSums":
+        size = self.size + other.size
+        mean = self.mean + (other.mean - self.mean) * (other.size / size)
+        sums = np.add(self._about(mean), other._about(mean))
+        return CentralSums(size, mean, *sums)
+
+    def _about(self, centre: Float[np.ndarray, " m"]) -> list[np.ndarray]:
+        n, d = self.size, self.mean - centre
+        return [
+            self.second + n * d**2,
+            self.third + 3 * d * self.second + n * d**3,
+            self.fourth + 4 * d * self.third + 6 * d**2 * self.second + n * d**4,
+        ]
+
+
+def count_below(chunk: Chunk, edges: Float[np.ndarray, "m e"]) -> Int[np.ndarray, "m e"]:
+    """How many of each output's samples lie strictly below each of its edges."""
+    return np.stack([row.searchsorted(own) for row, own in zip(chunk, edges, strict=True)])
+
+
+class QuantileStream:
+    """One exact sample quantile of one output, in memory of order the square root of n.
+
+    Only samples between `low` and `high` are kept, and that bracket closes in on the quantile
+    each time the sample doubles. Samples equal to an end are counted, so ties cost nothing.
+    """
+
+    def __init__(self, level: float) -> None:
+        self.level, self.low, self.high = level, -np.inf, np.inf
+        self.size = self._up_to_low = self._narrowed_at = 0
+        self._inside: list[np.ndarray] = []
+
+    def add(self, ordered: Float[np.ndarray, " n"]) -> None:
+        start, stop = ordered.searchsorted(self.low, "right"), ordered.searchsorted(self.high)
+        self._up_to_low += int(start)
+        self._inside.append(ordered[start:stop].copy())
+        self.size += len(ordered)
+        if self.size >= 2 * self._narrowed_at:
+            self._narrow()
+
+    def _spread(self) -> float:
+        """The standard deviation of the quantile's rank."""
+        return (self.size * self.level * (1 - self.level)) ** 0.5
+
+    def _at_ranks(self, ranks: np.ndarray) -> np.ndarray:
+        self._inside = [np.sort(np.concatenate(self._inside))]
+        padded = np.concatenate([[self.low], self._inside[0], [self.high]])
+        return padded[np.clip(ranks - self._up_to_low + 1, 0, len(padded) - 1).astype(int)]
+
+    def _narrow(self) -> None:
+        margin = _BRACKET * self._spread() + 32
+        self.low, self.high = self._at_ranks(self.level * self.size + np.array([-margin, margin]))
+        inside = self._inside[0]
+        start = int(inside.searchsorted(self.low, "right"))
+        self._up_to_low += start
+        self._inside = [inside[start : inside.searchsorted(self.high)].copy()]
+        self._narrowed_at = self.size
+
+    def result(self) -> tuple[float, float]:
+        """The quantile, as NumPy interpolates it, and its standard error from nearby ranks."""
+        rank, reach = self.level * (self.size - 1), 2 * self._spread()
+        ranks = np.array(
+            [np.floor(rank), np.ceil(rank), np.floor(rank - reach), np.ceil(rank + reach)]
+        )
+        below, above, first, last = self._at_ranks(ranks)
+        error = (last - first) / (ranks[3] - ranks[2]) * self._spread()
+        return below + (rank - ranks[0]) * (above - below), error

@@ -1,0 +1,5 @@
+"""Which inputs matter."""
+
+from ._sobol import SobolIndices, sobol
+
+__all__ = ["SobolIndices", "sobol"]

@@ -1,0 +1,173 @@
+"""The fitted polynomial chaos surrogate."""
+
+import dataclasses
+import html
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Bool, Float, Int
+
+from jaxuq import polynomials
+from jaxuq._core.archive import storable
+from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad
+from jaxuq._core.errors import InputError, check_choice, require_float64
+from jaxuq._core.evaluate import Kernel
+from jaxuq.inputs import Inputs
+
+from ._base import Surrogate
+from ._expansion import Expansion, Projector, Scatter, term_values
+from ._prediction import Prediction
+from ._region import Region
+from ._training import as_outputs
+
+
+@storable
+class PolynomialChaos(Surrogate):
+    """What `fit(PCE(), ...)` returns. `output_errors` is `error` for each output alone."""
+
+    inputs: Inputs
+    expansion: Expansion
+    error: Any
+    output_errors: Float[Array, "*out"]
+    region: Region
+    projector: Projector
+    scatter: Scatter
+    # The error that validation found beyond `scatter.error`, over the output's variance.
+    unseen: Float[Array, " m"]
+    loadings: Float[Array, "m rank"]
+    solvers: tuple[str, ...] = eqx.field(static=True)
+    output_names: tuple[str, ...] = eqx.field(static=True)
+    notes: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def indices(self) -> Int[Array, "terms d"]:
+        return self.expansion.indices.astype(int)
+
+    @property
+    def coefficients(self) -> Float[Array, "terms *out"]:
+        return self.expansion.coefficients
+
+    def refit(self, y: Float[Array, "n *out"]) -> "PolynomialChaos":
+        """The same terms fitted to new outputs at the same runs; fit for jit, vmap and grad."""
+        require_float64()
+        y = as_outputs(y, len(self.projector.site_of_row))
+        if y.shape[1:] != self.output_errors.shape:
+            raise InputError(
+                f"Each row of y must have shape {self.output_errors.shape}, not {y.shape[1:]}."
+            )
+        expansion, scatter, _ = self.projector.fit(self.expansion, y)
+        unknown = np.full(y.shape[1:], np.nan)
+        return dataclasses.replace(
+            self,
+            expansion=expansion,
+            scatter=scatter,
+            error=np.float64("nan"),
+            output_errors=unknown,
+        )
+
+    def astype(self, dtype: Any) -> "PolynomialChaos":
+        """A copy that evaluates in "float32", refused if that adds a tenth to its error."""
+        check_choice("dtype", np.dtype(dtype).name, ["float32", "float64"])
+        with np.errstate(over="ignore"):
+            expansion = dataclasses.replace(
+                self.expansion, coefficients=self.coefficients.astype(dtype)
+            )
+        cast = dataclasses.replace(self, expansion=expansion)
+        if np.dtype(dtype).itemsize < self.coefficients.dtype.itemsize:
+            if np.isnan(self.error):
+                raise InputError(
+                    "A cast is checked against model.error, so fit with validate=True."
+                )
+            sites = self.projector.sites[:: len(self.projector.sites) // 4096 + 1]
+            gap = np.mean(
+                np.subtract(np.asarray(cast(sites)), np.asarray(self(sites))) ** 2, axis=0
+            )
+            variance = np.where(self.scatter.output > 0, self.scatter.output, np.inf)
+            gap, errors = gap.ravel() / variance, self.output_errors.ravel()
+            for output in np.flatnonzero(~(gap <= errors / 10))[:1]:
+                raise InputError(
+                    f"In {np.dtype(dtype).name}, rounding would add {gap[output]:.2g} to an error "
+                    f"of {errors[output]:.2g}. Keep this model in float64."
+                )
+        return cast
+
+    def _padded(self) -> tuple[polynomials.Families, Array, Array]:
+        size = bucket(len(self.coefficients))
+        expansion = self.expansion
+        return expansion.families, pad(expansion.factors, size, 1), pad(self.coefficients, size)
+
+    def mean_kernel(self) -> Kernel:
+        return Partial(_mean, *self._padded())
+
+    def prediction_kernel(self) -> Kernel:
+        size, scatter = bucket(len(self.coefficients)), self.scatter
+        factors = tuple(
+            pad(pad(factor, size), bucket(factor.shape[1]), 1)
+            for factor in self.projector.inverse_factors
+        )
+        error = backend(self.scatter).maximum(
+            scatter.error + self.unseen * scatter.output, scatter.residual
+        )
+        # Residuals may be noise or a lack of fit. Whatever error they leave out is the fit's.
+        variances = error, error - scatter.residual, scatter.residual + scatter.within
+        parts = factors, self.projector.block, variances, self.loadings, self.region
+        return Partial(_prediction, *self._padded(), *parts)
+
+    def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
+        return self.region.outside(x)
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "PolynomialChaos(traced)"
+        summary = (
+            f"PolynomialChaos({len(self.inputs)} inputs, {len(self.projector.site_of_row)} runs, "
+            f"{len(self.indices)} terms up to degree {self.indices.sum(axis=1).max()}, "
+            f"solver {'/'.join(sorted(set(self.solvers)))}, error {self.error:.3g})"
+        )
+        return "\n".join([summary, *(f"Note: {note}" for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
+
+
+def _combine(coefficients: Float[Array, "terms *out"], values: Float[Array, "terms n"]) -> Array:
+    return jnp.moveaxis(jnp.tensordot(coefficients, values, (0, 0), precision="highest"), -1, 0)
+
+
+def _mean(
+    families: polynomials.Families,
+    factors: Int[Array, "order terms"],
+    coefficients: Float[Array, "terms *out"],
+    x: Float[Array, "n d"],
+) -> Float[Array, "n *out"]:
+    return _combine(coefficients, term_values(families, factors, x, coefficients.dtype))
+
+
+def _prediction(
+    families: polynomials.Families,
+    factors: Int[Array, "order terms"],
+    coefficients: Float[Array, "terms *out"],
+    inverse_factors: tuple[Float[Array, "terms _"], ...],
+    block: Int[Array, " m"],
+    variances: tuple[Float[Array, " m"], ...],
+    loadings: Float[Array, "m rank"],
+    region: Region,
+    x: Float[Array, "n d"],
+) -> Prediction:
+    values = term_values(families, factors, x, coefficients.dtype)
+    mean = _combine(coefficients, values)
+    per_leverage, unresolved, noise = variances
+    variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block] + unresolved
+    total = variance + noise
+    # A constant output has no variance, where the square root has no derivative.
+    std = jnp.where(total > 0, jnp.sqrt(jnp.where(total > 0, total, 1)), total)
+    return Prediction(
+        mean,
+        variance.reshape(mean.shape),
+        jnp.broadcast_to(noise, variance.shape).reshape(mean.shape),
+        (std[..., None] * loadings).reshape(*mean.shape, loadings.shape[1]),
+        region.outside(x),
+    )

@@ -1,0 +1,92 @@
+"""A sum of orthonormal polynomials, and the linear map from outputs to its coefficients."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxuq import polynomials
+from jaxuq._core.archive import storable
+from jaxuq._core.arrays import Array, backend
+
+from ._training import site_means
+from ._validation import widening
+
+
+@storable
+class Expansion(eqx.Module):
+    """The first term is the constant. `factors` is `indices` in the form that evaluates fastest."""
+
+    families: polynomials.Families
+    indices: Int[Array, "terms d"]
+    factors: Int[Array, "order terms"]
+    coefficients: Float[Array, "terms *out"]
+
+
+def term_values(
+    families: polynomials.Families,
+    factors: Int[Array, "order terms"],
+    x: Float[Array, "n d"],
+    dtype: Any = np.float64,
+) -> Float[Array, "terms n"]:
+    # Germs are found in 64 bits, so that an input's offset costs no digits.
+    return polynomials.products(families.table(families.germs(x).astype(dtype)), factors)
+
+
+def column_stream(expansion: Expansion, x: Float[Array, "n d"]) -> polynomials.Columns:
+    """The terms at `x`, in pieces of bounded size; a lone piece is computed once."""
+    terms = len(expansion.indices)
+    step = max(2**23 // (terms + expansion.families.a.size), 4 * terms)
+
+    def pieces() -> Iterator[tuple[slice, Array]]:
+        for start in range(0, len(x), step):
+            rows = slice(start, start + step)
+            yield rows, term_values(expansion.families, expansion.factors, x[rows])
+
+    return pieces if len(x) > step else functools.cache(lambda: list(pieces()))
+
+
+@storable
+class Scatter(eqx.Module):
+    """Variances that a least-squares fit reveals, for each output in its own units."""
+
+    output: Float[Array, " m"]
+    within: Float[Array, " m"]  # of repeated rows about their site's mean
+    residual: Float[Array, " m"]  # of sites about the fit
+    error: Float[Array, " m"]  # of a left-out site, over one plus its leverage
+
+
+@storable
+class Projector(eqx.Module):
+    """Least squares at the training sites. Each block of outputs has its own terms."""
+
+    sites: Float[Array, "s d"]
+    site_of_row: Int[Array, " n"]
+    inverse_factors: tuple[Float[Array, "terms _"], ...]
+    block: Int[Array, " m"]
+
+    def fit(
+        self, terms: Expansion, y: Float[Array, "n *out"]
+    ) -> tuple[Expansion, Scatter, Float[Array, "s m"]]:
+        """The expansion of `y` on these terms, its scatter and its residuals."""
+        xp = backend(self, terms, y)
+        rows = y.reshape(len(y), -1)
+        means = xp.asarray(site_means(rows, self.site_of_row, len(self.sites)))
+        columns = column_stream(terms, self.sites)
+        solution = polynomials.solve(columns, self.inverse_factors, self.block, means)
+        squares = solution.residuals**2
+        within = ((rows - means[self.site_of_row]) ** 2).mean(axis=0)
+        output = (means - means[0]).var(axis=0, ddof=1) + within
+        sizes = xp.asarray([factor.shape[1] for factor in self.inverse_factors])
+        spare = len(means) - sizes[self.block]
+        freedom = xp.maximum(spare, 1)
+        left_out = (squares / xp.maximum(1 - solution.leverage, 1e-8)).mean(axis=0)
+        # An interpolating fit has no residuals to judge itself by.
+        error = xp.where(spare > 0, left_out * widening(freedom), output)
+        scatter = Scatter(output, within, squares.sum(axis=0) / freedom, error)
+        coefficients = solution.coefficients.reshape(len(terms.indices), *y.shape[1:])
+        return dataclasses.replace(terms, coefficients=coefficients), scatter, solution.residuals

@@ -1,0 +1,201 @@
+"""The polynomial chaos method: from runs to chosen terms, and from there to an expansion."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxuq import polynomials
+from jaxuq._core.errors import InputError, check_choice
+from jaxuq.inputs import is_constant
+
+from ._base import Method
+from ._chaos import PolynomialChaos
+from ._expansion import Expansion, Projector, column_stream
+from ._training import TrainingData, site_means
+from ._validation import Rows, cross_validate, principal_parts, shared_loadings, widening
+
+# Terms are chosen on at most this many runs, and then fitted to all.
+_MOST_SELECTION_RUNS = 10_000
+_MOST_SEPARATE_OUTPUTS = 8
+_MOST_SHARED_TARGETS = 16
+
+
+@dataclass(frozen=True)
+class PCE(Method):
+    """Sparse polynomial chaos: the choice for smooth models, with exact moments and indices.
+
+    With no `degree`, the candidate terms grow around those that the data select. With one, they
+    are all terms of q-norm at most `degree` in at most `max_interaction` inputs. `solver` is
+    "lar", "omp" or "ols"; by default each is tried. `criterion` is corrected leave-one-out
+    ("loo") or "bic". It converges slowly on kinks and jumps, which `model.error` will show.
+    """
+
+    degree: int | None = None
+    q: float = 1.0
+    solver: Literal["lar", "omp", "ols"] | None = None
+    max_interaction: int | None = None
+    criterion: Literal["loo", "bic"] = "loo"
+
+    def __post_init__(self) -> None:
+        polynomials.check_truncation(self.degree, self.q, self.max_interaction)
+        check_choice("solver", self.solver, ["lar", "omp", "ols", None])
+        check_choice("criterion", self.criterion, ["loo", "bic"])
+
+    def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> PolynomialChaos:
+        count = len(data.sites)
+        y = np.asarray(site_means(data.y.reshape(len(data.y), -1), data.site_of_row, count))
+        problem = _Problem(self, data, y, rng.permutation(count))
+        terms, factors, solvers = problem.choose_terms(np.arange(count))
+        if (
+            self.solver == "ols"
+            and min(factor.shape[1] for factor in factors) < len(terms.indices)
+            and self.degree is not None
+        ):
+            raise InputError(
+                f'solver="ols" cannot determine the {len(terms.indices)} terms of degree '
+                f"{self.degree} from these {count} distinct runs. Lower the degree, or leave the "
+                "solver out."
+            )
+        projector = Projector(data.sites, data.site_of_row, factors, problem.block)
+        expansion, scatter, residuals = projector.fit(terms, data.y)
+        variance = np.where(scatter.output > 0, scatter.output, np.inf)
+        squared_error = np.full(len(variance), np.nan)
+        # A handful of runs can agree with a wrong model by luck, in validation too.
+        unseen = np.full(len(variance), 1.0 if data.too_few and count < 10 else 0.0)
+        if validate:
+            residuals, weights = cross_validate(problem.predict, y, rng)
+            squared_error = np.mean(residuals**2, axis=0) + scatter.within
+            missed = (
+                np.mean(residuals**2 / weights, axis=0) * widening(len(residuals)) - scatter.error
+            )
+            unseen = np.maximum(unseen, missed / variance)
+        return PolynomialChaos(
+            inputs=data.inputs,
+            expansion=expansion,
+            error=squared_error.sum() / (scatter.output.sum() or np.inf),
+            output_errors=(squared_error / variance).reshape(data.y.shape[1:]),
+            region=data.region,
+            projector=projector,
+            scatter=scatter,
+            unseen=unseen,
+            loadings=shared_loadings(np.asarray(residuals)),
+            solvers=solvers,
+            output_names=data.output_names,
+            notes=data.notes,
+        )
+
+
+class _Problem:
+    """One data set, on any subset of whose sites the whole fit can be repeated."""
+
+    def __init__(
+        self,
+        method: PCE,
+        data: TrainingData,
+        y: Float[np.ndarray, "s m"],
+        rank: Int[np.ndarray, " s"],
+    ) -> None:
+        self.method, self.data, self.y, self.rank = method, data, y, rank
+        width = len(data.inputs)
+        adaptive_degree = int(np.clip(1024 // width, 4, 32))
+        degree = adaptive_degree if method.degree is None else int(method.degree)
+        self.families = polynomials.families(data.inputs, degree)
+        unusable = np.argwhere(~np.isfinite(self.families.germs(data.sites)))
+        for column, site in unusable[:1]:
+            row = np.flatnonzero(data.site_of_row == site)[0]
+            raise InputError(
+                f"Input {data.inputs.names[column]!r} is {data.sites[site, column]} in row {row} "
+                "(counting from 0), which its distribution cannot give."
+            )
+        self.block = _blocks(y)
+
+    def choose_terms(
+        self, rows: Rows
+    ) -> tuple[Expansion, tuple[Float[np.ndarray, "terms _"], ...], tuple[str, ...]]:
+        """The terms that these sites select, and each block's inverse factor and solver."""
+        selections = self._select(np.sort(rows[np.argsort(self.rank[rows])][:_MOST_SELECTION_RUNS]))
+        constant = np.zeros((1, len(self.data.inputs)), np.int8)
+        indices = polynomials.union(constant, *(selection.indices for selection in selections))
+        families = self.families.up_to(max(int(indices.max()), 1))
+        expansion = Expansion(
+            families, indices, polynomials.factors_of(indices), np.zeros((len(indices), 0))
+        )
+        columns = column_stream(expansion, self.data.sites[rows])
+        keys = polynomials.keys(indices)
+        owned = (np.isin(keys, np.append(polynomials.keys(s.indices), keys[0])) for s in selections)
+        factors = tuple(polynomials.inverse_factor(columns, own) for own in owned)
+        return expansion, factors, tuple(selection.solver for selection in selections)
+
+    def _select(self, rows: Rows) -> list[polynomials.Selection]:
+        method = self.method
+        x = self.data.sites[rows]
+        # A column of k distinct values determines degrees up to k - 1.
+        ordered = np.sort(x, axis=0)
+        steps = np.diff(ordered, axis=0) > 1e-12 * np.ptp(x, axis=0)
+        caps = np.minimum(self.families.max_degree, steps.sum(axis=0) * ~is_constant(x))
+        table = np.asarray(self.families.table(self.families.germs(x)))
+        selections = []
+        for block in range(self.block.max() + 1):
+            targets, negligible = _targets(self.y[rows][:, self.block == block])
+            criterion = polynomials.Criterion(
+                method.criterion, self.data.inputs.copula is None, negligible
+            )
+            selector = polynomials.Selector(
+                table,
+                targets,
+                tuple(caps.tolist()),
+                method.q,
+                method.max_interaction,
+                method.solver,
+                criterion,
+            )
+            selections.append(
+                selector.adaptively()
+                if method.degree is None
+                else selector.from_fixed(int(method.degree))
+            )
+        return selections
+
+    def predict(
+        self, train: Rows, test: Rows
+    ) -> tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]:
+        """Means, and variances in units of the error variance, of a fresh fit on `train`."""
+        terms, factors, _ = self.choose_terms(train)
+        columns = column_stream(terms, self.data.sites[train])
+        coefficients = polynomials.solve(columns, factors, self.block, self.y[train]).coefficients
+        parts = [
+            (part.T @ coefficients, 1 + polynomials.leverages(factors, part)[:, self.block])
+            for _, part in column_stream(terms, self.data.sites[test])()
+        ]
+        mean, variance = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
+        return mean, variance
+
+
+def _blocks(y: Float[np.ndarray, "s m"]) -> Int[np.ndarray, " m"]:
+    """Which outputs share their terms: none of a few, and those of like size among many.
+
+    The faint, rough ends of a curve then cannot spoil its peak, nor large units drown small.
+    """
+    if y.shape[1] <= _MOST_SEPARATE_OUTPUTS:
+        return np.arange(y.shape[1])
+    spread = np.where(is_constant(y), 0, y.std(axis=0))
+    if not spread.any():
+        return np.zeros(y.shape[1], int)
+    decades = np.log10(spread.max() / np.where(spread > 0, spread, spread.max()))
+    return np.minimum(np.unique(decades // 1.5, return_inverse=True)[1], 3)
+
+
+def _targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], float]:
+    """Standardised outputs, compressed if many, and the sum of squares that is mere rounding."""
+    varying = y[:, ~is_constant(y)]
+    if not varying.size:
+        return np.zeros((1, len(y))), 1.0
+    varying = varying / abs(varying).max(axis=0)
+    std = varying.std(axis=0)
+    targets = ((varying - varying.mean(axis=0)) / std).T
+    if len(targets) > 1:
+        targets = principal_parts(targets, _MOST_SHARED_TARGETS, 1e-24).T
+    rounding = np.maximum(1e-25, (np.finfo(float).eps / std) ** 2).sum()
+    return np.ascontiguousarray(targets), float(len(y) * rounding)

@@ -1,0 +1,71 @@
+"""Where a surrogate's runs can vouch for it."""
+
+import math
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Bool, Float
+
+from jaxuq._core.archive import storable
+from jaxuq._core.arrays import HOST, Array
+from jaxuq.inputs import Inputs
+
+# The chance that a draw from the training distribution is called outside.
+_FALSE_ALARM = 0.002
+
+
+@storable
+class Region(eqx.Module):
+    """A box around the runs. For dependent inputs also an ellipsoid, as its corners are empty."""
+
+    low: Float[Array, " d"]
+    high: Float[Array, " d"]
+    centre: Float[Array, " d"]
+    whitening: Float[Array, "d k"]  # maps the ellipsoid to the unit ball; k = 0 if there is none
+
+    def outside(self, x: Float[Array, "n d"]) -> Bool[Array, " n"]:
+        inside = ((x >= self.low) & (x <= self.high)).all(axis=-1)
+        return ~(inside & ((((x - self.centre) @ self.whitening) ** 2).sum(axis=-1) <= 1))
+
+
+def region_of(x: Float[np.ndarray, "n d"], inputs: Inputs, inferred: bool) -> Region:
+    n, width = x.shape
+    tail = _FALSE_ALARM / (2 * width)
+    ordered = np.sort(x, axis=0)
+    low, high = -_extend(-ordered[::-1], tail), _extend(ordered, tail)
+    for column, marginal in enumerate([] if inferred else inputs.marginals):
+        # Where the runs reach as far into a tail as n draws would, trust the distribution.
+        first, last = HOST.ndtr(marginal.to_normal(ordered[[0, -1], column]) * [1, -1])
+        far_low, far_high = marginal.quantile(np.array([tail, 1 - tail]))
+        if (1 - first) ** n > tail:
+            low[column] = min(low[column], far_low)
+        if (1 - last) ** n > tail:
+            high[column] = max(high[column], far_high)
+        ends = marginal.support
+        low[column] = min(max(low[column], ends[0]), ordered[0, column])
+        high[column] = max(min(high[column], ends[1]), ordered[-1, column])
+    rounding = 1e-12 * np.maximum(abs(low), abs(high))
+    dependent = inputs.copula is not None and n > 2 * width + 2
+    whitening = _whitening(x) if dependent else np.zeros((width, 0))
+    return Region(low - rounding, high + rounding, x.mean(axis=0), whitening)
+
+
+def _extend(ordered: Float[np.ndarray, "n ..."], tail: float) -> Float[np.ndarray, "..."]:
+    """The value exceeded with probability `tail`, if the largest values decay exponentially."""
+    n = len(ordered)
+    top = ordered[-min(n, math.isqrt(n) + 2) :]
+    excess = (top[1:] - top[0]).sum(axis=0) / max(len(top) - 1, 1)
+    return ordered[-1] + excess * max(-math.log(tail * n), 1.0)
+
+
+def _whitening(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "d d"]:
+    n = len(x)
+    varies = np.ptp(x, axis=0) > 0
+    scale = varies / np.where(varies, x.std(axis=0), 1)
+    centred = (x - x.mean(axis=0)) * scale
+    values, vectors = np.linalg.eigh(centred.T @ centred / n)
+    rotation = vectors / np.sqrt(np.maximum(values, 1e-10))
+    squared = ((centred @ rotation) ** 2).sum(axis=1)
+    # Each run pulls the ellipsoid toward itself; a new point does not.
+    held_out = np.sqrt(squared / np.maximum(1 - (1 + squared) / n, 0.1))
+    return scale[:, None] * rotation / _extend(np.sort(held_out), _FALSE_ALARM / 2)

@@ -1,0 +1,143 @@
+"""Any model (a surrogate, a JAX function or a black box) made ready for an analysis."""
+
+import math
+from typing import Any
+
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Float, Int
+
+from jaxuq._core.arrays import Array, first_bad_row, is_traced, same_tree
+from jaxuq._core.errors import InputError, ModelFailure, listing, require_float64, warn
+from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, inside_a_trace
+from jaxuq._core.tracing import BlackBox, trace
+from jaxuq.design import sample
+from jaxuq.inputs import Inputs, check_inputs
+
+from ._base import Surrogate
+from ._chaos import PolynomialChaos
+from ._derived import output_shape
+from ._expansion import Expansion
+
+_DOUBTFUL_ERROR = 0.25
+_DOUBTFUL_OUTSIDE = 0.05
+
+
+class Subject:
+    """A model bound to the inputs under which it is analysed, and to a policy for failures."""
+
+    def __init__(
+        self, model: Any, inputs: Inputs | None, on_failure: str | float = "raise"
+    ) -> None:
+        require_float64()
+        if inputs is None and isinstance(model, Surrogate):
+            inputs = model.inputs
+        check_inputs(inputs)
+        assert inputs is not None
+        fill = isinstance(on_failure, int | float) and math.isfinite(on_failure)
+        if not fill and on_failure not in ("raise", "drop"):
+            raise InputError(
+                f'on_failure must be "raise", "drop" or a finite number, not {on_failure!r}.'
+            )
+        self.inputs, self.on_failure = inputs, on_failure
+        self.surrogate = model if isinstance(model, Surrogate) else None
+        self.kernel: Kernel
+        if self.surrogate is not None:
+            self._columns = _matching_columns(self.surrogate.inputs.names, inputs.names)
+            self.kernel = self._reordered(self.surrogate.mean_kernel())
+        elif isinstance(model, BlackBox):
+            self.kernel = HostKernel(model)
+        else:
+            self.kernel = trace(model, (len(inputs),))
+
+    @property
+    def is_black_box(self) -> bool:
+        return isinstance(self.kernel, HostKernel)
+
+    def output_size(self) -> int:
+        """The number of outputs. Only a call would tell for a black box, so that is a guess."""
+        return 256 if self.is_black_box else math.prod(output_shape(self.kernel, len(self.inputs)))
+
+    def rows_at_once(self) -> int:
+        """How many points' inputs or outputs fit in 32 MB."""
+        return int(np.clip(2**22 // max(self.output_size(), len(self.inputs)), 1, 2**16))
+
+    def share_outside(self, x: Float[Array, "n d"]) -> float | None:
+        if self.surrogate is None:
+            return None
+        return float(np.mean(self.surrogate.is_outside(np.asarray(x)[:, self._columns])))
+
+    def _reordered(self, kernel: Kernel) -> Kernel:
+        in_order = (np.diff(self._columns) == 1).all()
+        return kernel if in_order else Partial(_on_columns, kernel, self._columns)
+
+    def prediction_kernel(self) -> Kernel:
+        assert self.surrogate is not None
+        return self._reordered(self.surrogate.prediction_kernel())
+
+    def orthonormal_expansion(self) -> Expansion | None:
+        """The surrogate's expansion in these inputs' order, if they are its basis's own measure."""
+        model = self.surrogate
+        if not isinstance(model, PolynomialChaos) or self.inputs.copula is not None:
+            return None
+        given = tuple(self.inputs.marginals[column] for column in self._columns)
+        if not same_tree(given, model.inputs.marginals):
+            return None
+        expansion = model.expansion
+        indices = expansion.indices[:, np.argsort(self._columns)]
+        return Expansion(expansion.families, indices, expansion.factors, expansion.coefficients)
+
+    def evaluate(self, x: Float[Array, "n d"]) -> tuple[Float[Array, "kept *out"], int]:
+        """Outputs with the failure policy applied, and how many points failed."""
+        y = evaluate(self.kernel, x).astype(float, copy=False)
+        return (y, 0) if is_traced(y) else self.screen(y, x.__getitem__)
+
+    def screen(
+        self, y: Float[np.ndarray, "n *out"], point_at: Any
+    ) -> tuple[Float[np.ndarray, "kept *out"], int]:
+        if not (bad := first_bad_row(y)):
+            return y, 0
+        row, _, count = bad
+        if self.on_failure == "raise":
+            point = dict(zip(self.inputs.names, np.asarray(point_at(row)).tolist(), strict=True))
+            raise ModelFailure(
+                f"The model's output is not finite in row {row} of a batch, at {point} ({count} of "
+                f"its {len(y)} rows failed). Mend the model, or pass on_failure= with a value to "
+                'use instead, or "drop".'
+            )
+        if self.on_failure == "drop":
+            return y[np.isfinite(y.reshape(len(y), -1)).all(axis=1)], count
+        return np.where(np.isfinite(y), y, self.on_failure), count
+
+    def notes(self, failures: int = 0, outside: float | None = None) -> tuple[str, ...]:
+        """Warn of whatever casts doubt on an answer. `outside` is estimated unless given."""
+        doubts = []
+        if failures:
+            fate = "left out" if self.on_failure == "drop" else f"set to {self.on_failure}"
+            doubts.append(f"{failures} evaluations failed and were {fate}.")
+        model = self.surrogate
+        if model is not None and not is_traced(model, self.inputs) and not inside_a_trace():
+            if outside is None:
+                outside = self.share_outside(sample(self.inputs, 1024, key=0))
+            if outside and outside > _DOUBTFUL_OUTSIDE:
+                doubts.append(
+                    f"{outside:.0%} of the samples lie outside the surrogate's training region."
+                )
+            if (error := model.error) > _DOUBTFUL_ERROR:
+                doubts.append(f"The surrogate's error is {error:.2g} of the output's variance.")
+        return tuple(map(warn, doubts))
+
+
+def _on_columns(kernel: Kernel, columns: Int[Array, " d"], x: Float[Array, "n d"]) -> Any:
+    return kernel(x[:, columns])
+
+
+def _matching_columns(wanted: tuple[str, ...], given: tuple[str, ...]) -> Int[np.ndarray, " d"]:
+    """By name; by position only where no name says otherwise."""
+    if set(wanted) == set(given):
+        return np.array([given.index(name) for name in wanted])
+    if len(wanted) == len(given) and all(
+        a == b or a not in given for a, b in zip(wanted, given, strict=True)
+    ):
+        return np.arange(len(wanted))
+    raise InputError(f"The surrogate takes the inputs {listing(wanted)}, not {listing(given)}.")
