@@ -43,7 +43,9 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         raise InputError(
             f"A {name} cannot be saved: a .uq file holds jaxuq's own data, and never code."
         )
-    fields = {f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(value)}
+    fields = {
+        f.name: _encode(getattr(value, f.name), arrays) for f in dataclasses.fields(_TYPES[name])
+    }
     return {"type": name, "fields": fields}
 
 

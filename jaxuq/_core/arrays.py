@@ -50,7 +50,7 @@ def as_floats(name: str, value: Any) -> Any:
         if value is None or np.iscomplexobj(value):
             raise TypeError("it is None" if value is None else "it is complex")
         if isinstance(value, np.ma.MaskedArray):
-            value = value.astype(float).filled(np.nan)
+            value = np.ma.filled(value.astype(float), np.nan)
         return np.asarray(value, dtype=float)
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be an array of real numbers: {error}.") from None
@@ -64,6 +64,11 @@ def first_bad_row(values: Float[np.ndarray, "n ..."]) -> tuple[int, int, int] | 
     bad = ~finite.reshape(len(values), -1)
     rows = np.flatnonzero(bad.any(axis=1))
     return int(rows[0]), int(bad[rows[0]].argmax()), len(rows)
+
+
+def typical(values: Float[Array, "n ..."]) -> Float[Array, "..."]:
+    """The mean, exact for a constant. Squares about it keep their digits under a large offset."""
+    return backend(values).asarray(values[0] + (values - values[:1]).mean(axis=0))
 
 
 def bucket(size: int, least: int = 16) -> int:

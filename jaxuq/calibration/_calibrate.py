@@ -56,7 +56,8 @@ def calibrate(
         n for n, prior in zip(names, priors, strict=True) if isinstance(prior, Discrete)
     ]:
         raise InputError(
-            f"NUTS cannot sample the discrete {listing(discrete)}. Fix it, or give it a continuous prior."
+            f"NUTS cannot sample the discrete {listing(discrete)}. Hold it constant, or give it "
+            "a continuous prior."
         )
 
     start = find_start(target, chains, rng)

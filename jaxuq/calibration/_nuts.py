@@ -64,7 +64,7 @@ def _chain(
     centre: Float[Array, " d"],
     scale: Float[Array, "d d"],
     position: Float[Array, " d"],
-    seed: Array,
+    seed: jax.Array,
 ) -> tuple[Float[Array, "draws d"], Array, Array]:
     from numpyro.infer.hmc import hmc
 
@@ -93,4 +93,4 @@ def _chain(
         return state, (state.z, state.diverging)
 
     positions, diverging = jax.lax.scan(step, state, length=warmup + draws)[1]
-    return centre + positions[warmup:] @ scale.T, diverging[warmup:].sum(), failures[...]
+    return centre[None] + positions[warmup:] @ scale.T, diverging[warmup:].sum(), failures[...]

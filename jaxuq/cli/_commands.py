@@ -9,7 +9,7 @@ import numpy as np
 from jaxuq._core.errors import InputError, warn
 from jaxuq.io import Table, load, save
 from jaxuq.sensitivity import sobol
-from jaxuq.surrogates import PCE, Surrogate, fit
+from jaxuq.surrogates import PCE, PolynomialChaos, Surrogate, fit
 
 
 def fit_table(
@@ -33,6 +33,7 @@ def fit_table(
     data = source.numbers([*names, *targets])
     y = data[targets if len(targets) > 1 else targets[0]]
     model = fit(PCE(degree), None, data[names], y)
+    assert isinstance(model, PolynomialChaos)
     save(out, model)
 
     print(f"Fitted {len(data):,} rows of {len(names)} inputs, and saved the surrogate to {out}.")

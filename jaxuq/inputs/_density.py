@@ -49,12 +49,13 @@ class KernelDensity(Marginal):
         near = scale.inverse(np.array([t[0] - gap, t[-1] + gap]), HOST)
         if low is None:
             # Data that never change sign are most likely a quantity that cannot.
-            low = max(near[0], 0.0) if values[0] >= 0 else near[0]
+            low = float(max(near[0], 0.0) if values[0] >= 0 else near[0])
         if high is None:
-            high = min(near[1], 0.0) if values[-1] <= 0 else near[1]
+            high = float(min(near[1], 0.0) if values[-1] <= 0 else near[1])
         if not -math.inf < low <= values[0] or not values[-1] <= high < math.inf:
             raise InputError("low and high must be finite and enclose the data.")
-        edges = np.linspace(*scale.forward(np.array([low, high]), HOST)[0], _CELLS + 1)
+        first, last = scale.forward(np.array([low, high]), HOST)[0]
+        edges = np.linspace(first, last, _CELLS + 1)
         cdf = _smoothed_cdf(t, edges, smoothing * _bandwidth(t))
         x = scale.inverse(np.interp(HOST.ndtr(_NORMAL_GRID), cdf, edges), HOST)
         share = np.clip((x - low) / (high - low), 1e-300, 1 - 1e-16)

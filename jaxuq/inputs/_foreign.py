@@ -20,7 +20,7 @@ def as_marginal(value: Any, name: str = "The distribution") -> Marginal:
     if isinstance(value, Marginal):
         return value
     if isinstance(value, numbers.Real):
-        return Constant(value)
+        return Constant(float(value))
     try:
         support = low, high = tuple(float(end) for end in value.support())
     except (AttributeError, TypeError):

@@ -47,7 +47,7 @@ class Unbounding(eqx.Module):
             t, slope = t - xp.log(self.high - x), slope + 1 / (self.high - x)
         return t, slope
 
-    def inverse(self, t: Any, xp: Any) -> Array:
+    def inverse(self, t: Any, xp: Any) -> Any:
         if all(self.closed):
             gap = (self.high - self.low) * xp.expit(xp.where(t < 0, t, -t))
             return xp.where(t < 0, self.low + gap, self.high - gap)

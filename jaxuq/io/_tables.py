@@ -42,7 +42,7 @@ class Table:
                 f'{path} is not UTF-8 text; save it as "CSV UTF-8" ({error}).'
             ) from None
         start, separator = self._find_header(lines[:_MOST_LINES_ABOVE_HEADER], wanted)
-        # Blank lines stand in for those above the header, so that errors count lines as the file does.
+        # Blank lines stand in for those above the header, so that errors give true line numbers.
         text = "\n" * start + "\n".join([lines[start].removeprefix("#"), *lines[start + 1 :]])
         try:
             cells = pd.read_csv(
@@ -157,8 +157,8 @@ class Table:
         if all(re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in cells[commas]):
             row, column = np.argwhere(commas)[0]
             raise InputError(
-                f"{self._place(row, names[column])} holds {cells[row, column]!r}, whose comma could "
-                "mark decimals or thousands. Pass --decimal=, or remove the thousands marks."
+                f"{self._place(row, names[column])} holds {cells[row, column]!r}, whose comma "
+                "could mark decimals or thousands. Pass --decimal=, or remove the thousands marks."
             )
         return True
 

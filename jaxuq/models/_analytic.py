@@ -73,7 +73,8 @@ def morris(xp: Any, *x: Array) -> Array:
 def sobol_g(xp: Any, *x: Array) -> Array:
     """Sobol's product of kinks, with a = (0, 1, 4.5, 9, 99, 99, 99, 99)."""
     weights = 0, 1, 4.5, 9, 99, 99, 99, 99
-    return math.prod((abs(4 * v - 2) + a) / (1 + a) for v, a in zip(x, weights, strict=True))
+    factors = [(abs(4 * v - 2) + a) / (1 + a) for v, a in zip(x, weights, strict=True)]
+    return xp.stack(factors).prod(axis=0)
 
 
 @_problem(

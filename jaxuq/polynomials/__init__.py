@@ -5,7 +5,8 @@ from ._families import Families, families
 from ._indices import check_truncation, keys, multi_indices, union
 from ._least_squares import Columns, Solution, inverse_factor, leverages, solve
 from ._scoring import Criterion
-from ._selection import Selection, Selector
+from ._search import Search
+from ._selection import Probes, Selection, Selector
 from ._shares import PartialVariances, partial_variances
 
 __all__ = [
@@ -13,6 +14,8 @@ __all__ = [
     "Criterion",
     "Families",
     "PartialVariances",
+    "Probes",
+    "Search",
     "Selection",
     "Selector",
     "Solution",

@@ -5,6 +5,7 @@ work on padding, and would make the first fit wait for the compiler.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -55,7 +56,13 @@ class ActiveSet:
     lost comes last. Either way one unit vector changes everything by a rank-one update.
     """
 
-    def __init__(self, regression: Regression, capacity: int) -> None:
+    def __init__(
+        self,
+        regression: Regression,
+        capacity: int,
+        probe: Callable[[int], np.ndarray] | None = None,
+    ) -> None:
+        """`probe` gives a candidate's values at draws from the inputs, if they are dependent."""
         candidates, n = regression.columns.shape
         self.regression, self.capacity, self.size = regression, capacity, 0
         self._terms = np.zeros(capacity, int)
@@ -72,7 +79,10 @@ class ActiveSet:
         self.residuals = regression.targets.copy()
         self.residual_sum = float(np.vdot(self.residuals, self.residuals))
         self.leverage = np.full(n, 1 / n)
-        self.inverse_trace = 1 / n  # of the Gram matrix with the constant, uncentred
+        # The mean leverage of a new point: the variance of the fit, in units of the noise.
+        self.spread = 1 / n
+        self._probe = probe
+        self._probed = np.empty((capacity, len(probe(0)) if probe else 0))
 
     @property
     def terms(self) -> Int[np.ndarray, " k"]:
@@ -109,6 +119,8 @@ class ActiveSet:
             0,
             0,
         )
+        if self._probe:
+            self._probed[k] = self._probe(term) - regression.means[term]
         self.size += 1
         self._apply_last_direction(1.0)
 
@@ -119,10 +131,12 @@ class ActiveSet:
         mirror = to_terms[slot] / np.linalg.norm(to_terms[slot])
         mirror[-1] += math.copysign(1, mirror[-1])
         mirror *= math.sqrt(2) / np.linalg.norm(mirror)
+        # Directions older than the term do not involve it.
+        first = int((mirror != 0).argmax())
         for matrix in self._projections[:k], self._target_parts[:k], to_terms.T:
-            weights = mirror @ matrix
+            weights = mirror[first:] @ matrix[first:]
             # In slabs, so that the outer product stays in cache.
-            for start in range(0, k, 32):
+            for start in range(first, k, 32):
                 matrix[start : start + 32] -= mirror[start : start + 32, None] * weights
         self._apply_last_direction(-1.0)
         self.size -= 1
@@ -133,7 +147,7 @@ class ActiveSet:
             self._coefficients,
             self._inverse_diagonal,
         )
-        for array in (*by_term, self._to_terms):
+        for array in (*by_term, self._probed, self._to_terms):
             array[slot] = array[k - 1]
 
     def _apply_last_direction(self, sign: float) -> None:
@@ -148,4 +162,8 @@ class ActiveSet:
         self.leverage += sign * direction * direction
         self._coefficients[:k] += weights[:, None] * part
         self._inverse_diagonal[:k] += sign * weights * weights
-        self.inverse_trace += sign * (weights @ weights + (weights @ self._means[:k]) ** 2)
+        if self._probe:
+            probed = weights @ self._probed[:k]
+            self.spread += sign * (probed @ probed) / len(probed)
+        else:  # the basis is orthonormal, so a mean square is a sum of squared coefficients
+            self.spread += sign * (weights @ weights + (weights @ self._means[:k]) ** 2)

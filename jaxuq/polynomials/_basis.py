@@ -14,7 +14,7 @@ def factors_of(indices: Int[Array, "terms d"]) -> Int[Array, "order terms"]:
     """The rows of `Families.table` whose product is each term; row 0 holds ones."""
     count, width = indices.shape
     if is_traced(indices):
-        return (indices.astype(np.int32) * width + np.arange(width)).T
+        return (indices.astype(np.int32) * width + np.arange(width)[None]).T
     term, column = np.nonzero(indices)
     place = np.arange(len(term)) - np.searchsorted(term, term)
     factors = np.zeros((place.max(initial=0) + 1, count), np.int32)

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -49,7 +50,7 @@ def truncated(
 ) -> Int[np.ndarray, "terms d"] | None:
     """The truncated set with a cap on each input's degree, or None if it exceeds `most`."""
     norm, order = np.zeros(1), np.zeros(1, int)
-    choices = []
+    choices: list[tuple[Any, Any]] = []
     for cap in caps:
         powers = np.arange(min(cap, degree) + 1)
         norms, orders = norm[:, None] + powers**q, order[:, None] + (powers > 0)
@@ -90,7 +91,7 @@ def neighbours(
 ) -> Int[np.ndarray, "terms d"]:
     """Terms one degree up or down from `chosen`, or two up, since symmetry skips degrees.
 
-    Those next to many chosen terms come first, then those of low degree.
+    Those of one input come first, then those next to many chosen terms, then those of low degree.
     """
     steps = np.array([1, -1, 2], np.int8)
     order = np.count_nonzero(chosen, axis=1)
@@ -101,7 +102,8 @@ def neighbours(
     reached = keys(chosen)[source] + _key_weights(len(caps))[column] * steps[step]
     _, first, count = np.unique(reached, return_index=True, return_counts=True)
     degree = chosen.sum(axis=1)[source[first]] + steps[step[first]]
-    kept = first[np.lexsort((degree, -count / orders[valid][first]))[:most]]
+    inputs = orders[valid][first]
+    kept = first[np.lexsort((degree, -count / inputs, inputs > 1))[:most]]
     grown = chosen[source[kept]]
     grown[np.arange(len(kept)), column[kept]] += steps[step[kept]]
     return grown

@@ -16,7 +16,7 @@ def matching_pursuit(active: ActiveSet, code: TermCode, negligible: float) -> It
     chance correlation with one of a thousand exotic terms does not beat a plain term. A term
     that later ones have made redundant is dropped, which is what recovers exactly sparse models.
     """
-    n = active.residuals.shape[1]
+    n, newest = active.residuals.shape[1], -1
     for _ in range(4 * active.capacity):
         losses = active.losses()
         weakest = int(losses.argmin()) if active.size else -1
@@ -30,10 +30,12 @@ def matching_pursuit(active: ActiveSet, code: TermCode, negligible: float) -> It
             worth = (active.size - n) / 2 * np.log(left) - code.prices(active.terms)
             worth[gains == 0] = -np.inf
             term = int(worth.argmax())
-            if active.size > 2 and losses[weakest] < gains[term] / 2:
+            # A cheap term with a small gain would otherwise enter and leave for ever.
+            settled = active.size > 2 and active.terms[weakest] != newest
+            if settled and losses[weakest] < gains[term] / 2:
                 active.drop(weakest)
             elif gains[term] > 0 and active.size < active.capacity:
-                active.add(term, worth)
+                active.add(newest := term, worth)
             else:
                 return
         yield

@@ -37,8 +37,6 @@ class TermCode:
 
 class Criterion(NamedTuple):
     name: str
-    # Whether the data come from the measure under which the basis is orthonormal.
-    orthonormal: bool
     # The sum of squares that rounding alone would leave.
     negligible: float
 
@@ -46,7 +44,7 @@ class Criterion(NamedTuple):
         self,
         residuals: Float[np.ndarray, "r n"],
         leverage: Float[np.ndarray, " n"],
-        inverse_trace: float,
+        spread: float,
         size: int,
     ) -> float:
         """Corrected leave-one-out (Chapelle, Vapnik and Bengio, 2002) or BIC, of `size` terms."""
@@ -58,8 +56,5 @@ class Criterion(NamedTuple):
             penalty = size * math.log(n) / (n - size)
         else:
             residuals = residuals / np.maximum(1 - leverage, 1e-8)
-            # The trace is the variance of the fit under the basis's measure. Dependent data
-            # never visit most of that measure, so there the runs stand in for it.
-            spread = inverse_trace if self.orthonormal else size / n
             penalty = math.log(n / (n - size) * (1 + max(spread, 0)))
         return math.log(max(float(np.vdot(residuals, residuals)), self.negligible) / n) + penalty

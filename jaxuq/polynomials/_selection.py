@@ -1,163 +1,125 @@
-"""Choosing the terms of an expansion: along each path, between solvers, and over growing sets."""
+"""The best fit on one set of candidate terms, by each kind of solver."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxuq._core.errors import InputError
-
-from . import _indices
 from ._active_set import ActiveSet, Regression
 from ._basis import factors_of, products
-from ._least_squares import inverse_factor
+from ._least_squares import inverse_factor, leverages
 from ._paths import least_angle, matching_pursuit
+from ._ridge import best_ridge, curvature_root
 from ._scoring import Criterion, TermCode
 
-_MOST_MATRIX_ENTRIES = 2**28
-_MOST_ADAPTIVE_TERMS = 600
-_MOST_SPARSE_TERMS = 2000
-_MOST_DENSE_TERMS = 5000
-_MOST_ROUNDS = 30
 # The share of its terms' cost that each search pays. Leave-one-out flatters a greedy search
-# most, and a lasso that was told which terms to prefer least.
-_SEARCH_TOLL = {"omp": 1.1, "lar": 0.4, "weighted lar": 0.1}
+# most, and least those that were told which terms to prefer.
+_SEARCH_TOLL = {"omp": 1.1, "lar": 0.4, "weighted lar": 0.1, "ridge": 0.1}
 
 
 class Selection(NamedTuple):
     indices: Int[np.ndarray, "k d"]  # without the constant
     solver: str
     score: float
-    # Each input's part in the fit, which tells the next lasso where to look.
+    # Each input's part in the fit, which tells a later search where to look.
     importance: Float[np.ndarray, " d"] | None = None
+    # Rows whose products with the coefficients are to be small, like residuals.
+    penalty: Float[np.ndarray, "_ k"] | None = None
+
+
+def better(*selections: Selection) -> Selection:
+    return min(selections, key=lambda selection: selection.score)
+
+
+class Probes(NamedTuple):
+    """The univariate table at draws from dependent inputs, where the basis is not orthonormal."""
+
+    typical: Float[np.ndarray, "rows draws"]
+    # Farther out, to stand for the rare points that so few draws would miss.
+    stretched: Float[np.ndarray, "rows draws"]
 
 
 @dataclass(frozen=True)
 class Selector:
-    """A selection problem: the univariate table at the runs, the targets, and the options."""
+    """The univariate table at the runs, and the standardised targets to be fitted there."""
 
     table: Float[np.ndarray, "rows n"]
+    probes: Probes | None
     targets: Float[np.ndarray, "r n"]
-    caps: tuple[int, ...]
-    q: float
-    max_interaction: int | None
-    solver: str | None
+    dimension: int  # how many inputs vary
     criterion: Criterion
 
     @property
-    def _runs(self) -> int:
+    def runs(self) -> int:
         return self.table.shape[1]
 
-    def _truncated(self, degree: int, q: float, most: int) -> Int[np.ndarray, "P d"] | None:
-        return _indices.truncated(self.caps, degree, q, self.max_interaction, most)
-
-    def _constant(self) -> Selection:
-        n = self._runs
-        centred = self.targets - self.targets.mean(axis=1, keepdims=True)
-        score = self.criterion(centred, np.full(n, 1 / n), 1 / n, 1)
-        return Selection(np.zeros((0, len(self.caps)), np.int8), self.solver or "ols", score)
-
-    def from_fixed(self, degree: int) -> Selection:
-        candidates = _indices.within_limit(self.caps, degree, self.q, self.max_interaction)
-        if len(candidates) * self._runs > _MOST_MATRIX_ENTRIES:
-            raise InputError(
-                f"{len(candidates):,} candidate terms at {self._runs:,} runs need over 2 GB. Lower "
-                "degree, q or max_interaction, or let PCE() choose its own basis."
-            )
-        if self.solver == "ols":
-            if len(candidates) > _MOST_DENSE_TERMS:
-                raise InputError(
-                    f'solver="ols" takes at most {_MOST_DENSE_TERMS:,} terms, not '
-                    f"{len(candidates):,}. Use a sparse solver."
-                )
-            return Selection(candidates[1:], "ols", math.nan)
-        best = self._best_path(candidates[1:], _MOST_SPARSE_TERMS, None)
-        return self._or_dense(best, min(degree, 2))
-
-    def adaptively(self) -> Selection:
-        """Solve, replace the candidates by the chosen terms and their neighbours, and repeat."""
-        if self.solver == "ols":
-            return self._by_rising_degree()
-        candidates = self._first_candidates()
-        latest = best = self._or_dense(self._best_path(candidates, _MOST_ADAPTIVE_TERMS, None), 2)
-        origin = np.zeros((1, len(self.caps)), np.int8)
-        caps, order = np.array(self.caps), self.max_interaction or len(self.caps)
-        setbacks = 0
-        for _ in range(_MOST_ROUNDS):
-            if setbacks == 2 or self._is_exact(best):
-                break
-            chosen = np.concatenate([origin, latest.indices])
-            most = min(max(6 * len(chosen), 200), 2400)
-            grown = _indices.neighbours(chosen, caps, order, most)
-            if self.q < 1:
-                grown = grown[(grown.astype(float) ** self.q).sum(axis=1) <= caps.max() ** self.q]
-            # Every input stays on offer, since a weak one shows only once the strong are fitted.
-            linear = np.eye(len(caps), dtype=np.int8)[caps > 0]
-            previous, candidates = candidates, _indices.union(latest.indices, grown, linear)
-            if np.array_equal(*(np.sort(_indices.keys(c)) for c in (previous, candidates))):
-                break
-            latest = self._best_path(candidates, _MOST_ADAPTIVE_TERMS, latest.importance)
-            # With many runs, smaller gains than 3% are no longer chance.
-            progress = min(0.03, 10 / self._runs)
-            setbacks = 0 if latest.score < best.score - progress else setbacks + 1
-            best = min(best, latest, key=lambda selection: selection.score)
-        return best
-
-    def _is_exact(self, selection: Selection) -> bool:
-        return selection.score < math.log(1e3 * self.criterion.negligible / self._runs)
-
-    def _first_candidates(self) -> Int[np.ndarray, "P d"]:
-        """A hyperbolic set of about twice the runs, and all pairs: nothing else would find them."""
-        sets = [np.eye(len(self.caps), dtype=np.int8)[np.array(self.caps) > 0]]
-        for degree in range(min(max(self.caps), 20), 1, -1):
-            widest = self._truncated(degree, min(self.q, 0.75), min(2 * self._runs, 1000))
-            if widest is not None:
-                sets.append(widest[1:])
-                break
-        for degree, most in (2, 2**24 // self._runs), (3, min(2 * self._runs, 300)):
-            complete = self._truncated(degree, self.q, min(most, 30_000))
-            sets += [] if complete is None else [complete[1:]]
-        return _indices.union(*sets)
+    def is_exact(self, selection: Selection) -> bool:
+        return selection.score < math.log(1e3 * self.criterion.negligible / self.runs)
 
     def _columns(self, indices: Int[np.ndarray, "P d"]) -> Float[np.ndarray, "P n"]:
         factors = factors_of(indices)
-        columns = np.empty((len(indices), self._runs))
-        slab = max(1, 2**15 // self._runs)  # temporaries stay in cache
+        columns = np.empty((len(indices), self.runs))
+        slab = max(1, 2**15 // self.runs)  # temporaries stay in cache
         for start in range(0, len(indices), slab):
             columns[start : start + slab] = products(self.table, factors[:, start : start + slab])
         return columns
 
-    def _best_path(
+    def _probe(self, indices: Int[np.ndarray, "P d"]) -> Callable[[int], np.ndarray] | None:
+        if self.probes is None:
+            return None
+        table, factors = self.probes.typical, factors_of(indices)
+        return lambda term: table[factors[:, term]].prod(axis=0)
+
+    def dense(self, indices: Int[np.ndarray, "P d"]) -> Selection:
+        """Plain least squares on these terms and the constant."""
+        every = np.concatenate([np.zeros((1, indices.shape[1]), indices.dtype), indices])
+        columns, size = self._columns(every), len(every)
+        factor = inverse_factor(
+            lambda: [(slice(None), columns)], np.ones(size, bool), np.zeros((0, size))
+        )
+        if factor.shape[1] < size:
+            return Selection(indices, "ols", math.inf)
+        directions = factor.T @ columns
+        residuals = self.targets - (self.targets @ directions.T) @ directions
+        spread = (factor**2).sum()
+        if self.probes is not None:
+            spread = leverages((factor,), products(self.probes.typical, factors_of(every))).mean()
+        score = self.criterion(
+            residuals, np.einsum("kn,kn->n", directions, directions), spread, size
+        )
+        return Selection(indices, "ols", score)
+
+    def sparse(
         self,
         candidates: Int[np.ndarray, "P d"],
+        solvers: tuple[str, ...],
         most: int,
-        importance: Float[np.ndarray, " d"] | None,
+        importance: Float[np.ndarray, " d"] | None = None,
     ) -> Selection:
-        """A search that treats all inputs alike, then a lasso that favours what it found."""
-        best = self._constant()
-        capacity = min(len(candidates), self._runs - 2, most)
-        if capacity < 1 or self._is_exact(best):
+        """The best of at most `most` terms along each solver's path; each informs the next."""
+        best = self.dense(candidates[:0])
+        capacity = min(len(candidates), self.runs - 2, most)
+        if capacity < 1 or self.is_exact(best):
             return best
         regression = Regression(self._columns(candidates), self.targets)
-        code = TermCode(candidates, np.count_nonzero(self.caps))
+        code = TermCode(candidates, self.dimension)
         # The basis has unit norm under its measure. A term that is small at the runs is large
         # somewhere else, so its correlation is not scaled up.
-        norms = np.maximum(regression.norms, self._runs if self.criterion.orthonormal else 1e-300)
-        solvers = {None: ("omp", "weighted lar"), "omp": ("omp",), "lar": ("lar", "weighted lar")}
-        for solver in solvers[self.solver]:
-            active = ActiveSet(regression, capacity)
+        norms = np.maximum(regression.norms, self.runs if self.probes is None else 1e-300)
+        rival = None
+        for solver in solvers:
+            active = ActiveSet(regression, capacity, self._probe(candidates))
             if solver == "omp":
                 steps = matching_pursuit(active, code, self.criterion.negligible)
             else:
                 preference = 1.0 if solver == "lar" else _preference(candidates, importance)
                 steps = least_angle(active, preference / np.sqrt(norms))
-            found = self._best_step(active, steps, candidates, code, solver)
-            importance = importance if found.importance is None else found.importance
-            best = min(best, found, key=lambda selection: selection.score)
-            if self._is_exact(best):
+            rival = self._best_step(active, steps, candidates, code, solver, rival)
+            importance = importance if rival.importance is None else rival.importance
+            if self.is_exact(best := better(best, rival)):
                 break
         return best
 
@@ -168,58 +130,52 @@ class Selector:
         candidates: Int[np.ndarray, "P d"],
         code: TermCode,
         solver: str,
+        rival: Selection | None,
     ) -> Selection:
-        n = self._runs
-        lowest, since = math.inf, 0
+        lowest, milestone, idle = math.inf, math.inf, 0
         terms, power, residual = active.terms, np.zeros(0), 0.0
         for _ in steps:
             score = self.criterion(
-                active.residuals, active.leverage, active.inverse_trace, active.size + 1
+                active.residuals, active.leverage, active.spread, active.size + 1
             )
-            score += _SEARCH_TOLL[solver] * code.length(active.terms) / n
-            since += 1
+            score += _SEARCH_TOLL[solver] * code.length(active.terms) / self.runs
+            milestone, idle = (score, 0) if score < milestone - 0.01 else (milestone, idle + 1)
             if score < lowest:
-                lowest, since, terms = score, 0, active.terms.copy()
+                lowest, terms = score, active.terms.copy()
                 power, residual = active.losses(), active.residual_sum
+            outrun = (
+                rival and active.size > len(rival.indices) / 2 + 20 and lowest > rival.score + 2
+            )
+            # Matching pursuit goes on to prune an exact fit.
             exact = solver != "omp" and active.residual_sum <= self.criterion.negligible
-            if since > 10 + len(terms) / 4 or exact:
+            if idle > 12 + len(terms) / 8 or outrun or exact:
                 break
         indices = candidates[terms]
         importance = power @ (indices > 0) + 0.1 * residual if len(terms) else None
-        return Selection(indices, solver.split()[-1], lowest, importance)
+        return Selection(indices, solver.removeprefix("weighted "), lowest, importance)
 
-    def _dense(self, indices: Int[np.ndarray, "P d"]) -> Selection:
-        """Plain least squares on a complete set, whose first term is the constant."""
-        columns = self._columns(indices)
-        factor = inverse_factor(lambda: [(slice(None), columns)], np.ones(len(indices), bool))
-        if factor.shape[1] < len(indices):
-            return Selection(indices[1:], "ols", math.inf)
-        directions = factor.T @ columns
-        residuals = self.targets - (self.targets @ directions.T) @ directions
-        leverage = np.einsum("kn,kn->n", directions, directions)
-        score = self.criterion(residuals, leverage, float(np.vdot(factor, factor)), len(indices))
-        return Selection(indices[1:], "ols", score)
-
-    def _or_dense(self, best: Selection, top_degree: int) -> Selection:
-        """A path gives up on many terms of equal size, so try the complete low degrees too."""
-        for degree in range(1, top_degree + 1):
-            complete = self._truncated(degree, self.q, min(self._runs - 2, 1500 // degree))
-            if complete is None or self._is_exact(best):
-                break
-            dense = self._dense(complete)
-            if dense.score < best.score:
-                best = dense._replace(solver=self.solver or "ols")
-        return best
-
-    def _by_rising_degree(self) -> Selection:
-        best, setbacks = self._constant(), 0
-        for degree in range(1, max(self.caps) + 1):
-            complete = self._truncated(degree, self.q, min(self._runs - 1, _MOST_SPARSE_TERMS))
-            if complete is None or setbacks == 3 or self._is_exact(best):
-                break
-            dense = self._dense(complete)
-            best, setbacks = (dense, 0) if dense.score < best.score else (best, setbacks + 1)
-        return best
+    def ridge(self, candidates: Int[np.ndarray, "P d"], sparse: Selection) -> Selection:
+        """All candidates, each shrunk by as much as the `sparse` fit makes it unlikely."""
+        columns, preference = self._columns(candidates), _preference(candidates, sparse.importance)
+        length = TermCode(sparse.indices, self.dimension).length(np.arange(len(sparse.indices)))
+        toll = _SEARCH_TOLL["ridge"] * length / self.runs
+        anchors = columns[:, :0]
+        if self.probes is not None:
+            # Where dependent inputs can go but no run went, so many terms would swing wildly. A
+            # pull toward a plane stops that, for a squared bias under a tenth of the error.
+            pull = 0.3 * math.sqrt(math.exp(sparse.score) / self.targets.var(axis=1).sum())
+            probed = np.hstack([products(table, factors_of(candidates)) for table in self.probes])
+            anchors = math.sqrt(pull * self.runs) * curvature_root(
+                probed, candidates.sum(axis=1) == 1
+            )
+        options = []
+        for scale in preference[:, None], preference[:, None] ** 2:  # for rough and smooth models
+            error, strength = best_ridge(columns * scale, self.targets, anchors * scale)
+            penalty = np.vstack([np.diag(math.sqrt(strength) / scale[:, 0]), anchors.T])
+            options.append(
+                Selection(candidates, "ridge", math.log(error + 1e-300) + toll, None, penalty)
+            )
+        return better(*options)
 
 
 def _preference(
@@ -230,4 +186,4 @@ def _preference(
     if importance is not None:
         weakness = 0.075 * np.log(importance / importance.max() + 1e-12)
         decay += (candidates + (candidates > 0)) @ weakness
-    return np.exp(decay - decay.max())
+    return np.exp(np.maximum(decay - decay.max(), -40))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import design
-from jaxuq._core.arrays import Array, backend
+from jaxuq._core.arrays import Array, backend, typical
 from jaxuq._core.errors import ModelFailure, check_choice, check_level
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
@@ -84,9 +84,8 @@ def moments(
         y, failed = subject.evaluate(subject.inputs.from_uniform(p[0]))
         failures += failed
         if len(y):
-            # Sums of squares about a typical value keep their digits under a large offset.
-            pivot = y[0] + (y - y[0]).mean(axis=0) if pivot is None else pivot
-            powers = [(y - pivot).sum(axis=0), ((y - pivot) ** 2).sum(axis=0)]
+            pivot = typical(y) if pivot is None else pivot
+            powers = [(y - pivot[None]).sum(axis=0), ((y - pivot[None]) ** 2).sum(axis=0)]
             sums[which.start] += backend(y).stack(powers)
             counts[which.start] += len(y)
     if not counts.all():
@@ -96,9 +95,9 @@ def moments(
     first, second = xp.moveaxis(xp.stack(sums), 1, 0) / counts.mean()
     weights = (counts / counts.mean()).reshape(-1, *[1] * (first.ndim - 1))
     shift = first.mean(axis=0)
-    squares = second - 2 * shift * first + weights * shift**2
+    squares = second - 2 * shift[None] * first + weights * shift[None] ** 2
     variance = squares.mean(axis=0)
-    deviations = first - weights * shift, squares - weights * variance
+    deviations = first - weights * shift[None], squares - weights * variance[None]
     errors = MomentErrors(*map(design.standard_error, deviations))
     calls = size * design.REPLICATES
     return Moments(pivot + shift, variance, errors, calls, failures, notes=subject.notes(failures))

@@ -6,6 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float, Int
 
+from jaxuq._core.arrays import Array
 from jaxuq._core.results import Interval, Result, frame
 
 if TYPE_CHECKING:
@@ -64,7 +65,7 @@ class Propagation(Result):
         return f"Monte Carlo, {self.calls:,} samples"
 
     def to_pandas(self) -> "pd.DataFrame":
-        def stacked(mean: np.ndarray, variance: np.ndarray, *rest: np.ndarray) -> np.ndarray:
+        def stacked(mean: Array, variance: Array, *rest: Array) -> np.ndarray:
             return np.concatenate([[mean, variance], *rest])
 
         columns = {

@@ -98,3 +98,24 @@ class QuantileStream:
         below, above, first, last = self._at_ranks(ranks)
         error = (last - first) / (ranks[3] - ranks[2]) * self._spread()
         return below + (rank - ranks[0]) * (above - below), error
+
+
+class HistogramStream:
+    """Given edges; or equal bins over the first chunk, whose outer two stretch to hold the rest."""
+
+    def __init__(self, bins: int | Float[np.ndarray, " e"], first: Chunk) -> None:
+        self._stretches = isinstance(bins, int)
+        if isinstance(bins, int):
+            low, high = first[:, 0], first[:, -1]
+            flat = (high - low <= 1e-12 * abs(high)) * np.where(high == 0, 1, abs(high)) / 2
+            self.edges = np.linspace(low - flat, high + flat, bins + 1, axis=1)
+        else:
+            self.edges = np.tile(bins, (len(first), 1))
+        self.below = np.zeros(self.edges.shape, int)
+
+    def add(self, chunk: Chunk) -> None:
+        if self._stretches:
+            self.edges[:, 0] = np.minimum(self.edges[:, 0], chunk[:, 0])
+            self.edges[:, -1] = np.maximum(self.edges[:, -1], chunk[:, -1])
+        closed = np.hstack([self.edges[:, :-1], np.nextafter(self.edges[:, -1:], np.inf)])
+        self.below += count_below(chunk, closed)

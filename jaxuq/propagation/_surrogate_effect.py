@@ -1,7 +1,7 @@
 """How much a surrogate's own error could move the statistics of a Monte Carlo run.
 
 A variance costs many times more than a mean, so it is predicted only at witnesses: the first
-samples, which stand for the bulk, and the extremes of every chunk, which stand for the tails.
+samples, which stand for the bulk, and the extremes of each chunk, which stand for the tails.
 """
 
 from typing import NamedTuple
@@ -19,6 +19,7 @@ from ._streams import Chunk
 _Z95 = 1.959964
 _NEAREST = 32
 _GROUPS = 16
+MOST_WITNESSED_CHUNKS = 1024
 
 
 def extreme_positions(chunk: Chunk, number: int) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import design, polynomials
-from jaxuq._core.arrays import Array, backend, is_traced
+from jaxuq._core.arrays import Array, backend, is_traced, typical
 from jaxuq._core.errors import InputError, check_choice, check_level, warn
 from jaxuq._core.evaluate import inside_a_trace
 from jaxuq._core.progress import progress_bar
@@ -127,7 +127,8 @@ def sobol(
 
 def _share(part: Array, whole: Float[Array, " m"], mean: Float[Array, " m"]) -> Array:
     xp = backend(part, whole)
-    varies = whole > (4 * np.finfo(float).eps * mean) ** 2
+    varies = xp.broadcast_to(whole > (4 * np.finfo(float).eps * mean) ** 2, part.shape)
+    whole = xp.broadcast_to(whole, part.shape)
     return xp.where(varies, part / xp.where(varies, whole, 1), np.nan)
 
 
@@ -142,7 +143,7 @@ def _sample(
             y, failed = subject.evaluate(scheme.points(p.reshape(-1, 2 * width)).reshape(-1, width))
             failures += failed
             if totals is None:
-                pivot = np.asarray(y[0] + (y - y[0]).mean(axis=0))
+                pivot = np.asarray(typical(y))
             sums = scheme.sums(np.reshape(y - pivot, (scheme.evaluations, *p.shape[:2], -1)))
             totals = totals or Sums(*(np.zeros((design.REPLICATES, *s.shape[1:])) for s in sums))
             for total, part in zip(totals, sums, strict=True):
@@ -160,7 +161,8 @@ def _ratios(sums: Sums, pivot: Float[np.ndarray, " m"], scheme: Scheme) -> tuple
     indices, errors = [], []
     for part in sums.first, sums.total, *([sums.second] if scheme.second_order else []):
         full = np.zeros((len(part), *[len(scheme.inputs)] * (part.ndim - 2), len(whole)))
-        full[:, *np.ix_(*[scheme.columns] * (part.ndim - 2))] = part
+        varying: Any = np.ix_(*[scheme.columns] * (part.ndim - 2))
+        full[:, *varying] = part
         indices.append(_share(full.mean(axis=0), whole, pivot))
         # The error of a ratio, to first order.
         residual = full - indices[-1] * np.expand_dims(variances, tuple(range(1, part.ndim - 1)))

@@ -159,7 +159,7 @@ def _prediction(
 ) -> Prediction:
     values = term_values(families, factors, x, coefficients.dtype)
     mean = _combine(coefficients, values)
-    per_leverage, unresolved, noise = variances
+    per_leverage, unresolved, noise = (part[None] for part in variances)
     variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block] + unresolved
     total = variance + noise
     # A constant output has no variance, where the square root has no derivative.
@@ -168,6 +168,6 @@ def _prediction(
         mean,
         variance.reshape(mean.shape),
         jnp.broadcast_to(noise, variance.shape).reshape(mean.shape),
-        (std[..., None] * loadings).reshape(*mean.shape, loadings.shape[1]),
+        (std[..., None] * loadings[None]).reshape(*mean.shape, loadings.shape[1]),
         region.outside(x),
     )

@@ -24,18 +24,22 @@ from ._prediction import Prediction
 from ._training import default_names
 
 
-def _predicted_error(model: Surrogate, base: Surrogate) -> float:
-    """The error that `model`'s own variances imply, over its inputs."""
-    if np.isnan(base.error):
-        return np.nan
-    prediction = model.predict(sample(model.inputs, 4096, key=0))
-    mean, noise = np.asarray(prediction.mean), np.asarray(prediction.noise_variance)
-    variance = (mean.var(axis=0) + noise.mean(axis=0)).sum()
-    return float((prediction.std**2).mean(axis=0).sum() / (variance or np.inf))
+class _Derived(Surrogate):
+    base: eqx.AbstractVar[Surrogate]
+
+    @property  # type: ignore[misc]
+    def error(self) -> float:  # type: ignore[override]
+        """The error that this surrogate's own variances imply, over its inputs."""
+        if np.isnan(self.base.error):
+            return np.nan
+        prediction = self.predict(sample(self.inputs, 4096, key=0))
+        mean, noise = np.asarray(prediction.mean), np.asarray(prediction.noise_variance)
+        variance = (mean.var(axis=0) + noise.mean(axis=0)).sum()
+        return float((prediction.std**2).mean(axis=0).sum() / (variance or np.inf))
 
 
 @storable
-class Fixed(Surrogate):
+class Fixed(_Derived):
     """What `model.fix(...)` returns. The free inputs keep their own joint distribution."""
 
     base: Surrogate
@@ -59,11 +63,7 @@ class Fixed(Surrogate):
         self.values = backend(numbers).asarray(numbers)
         self.source = np.array([[*free, *values].index(name) for name in base.inputs.names])
 
-    @property
-    def error(self) -> float:  # type: ignore[override]
-        return _predicted_error(self, self.base)
-
-    @property
+    @property  # type: ignore[misc]
     def output_names(self) -> tuple[str, ...]:  # type: ignore[override]
         return self.base.output_names
 
@@ -87,21 +87,20 @@ def _with_values(
     return kernel(xp.hstack([x, xp.broadcast_to(values, (len(x), len(values)))])[:, source])
 
 
-class Mapped(Surrogate):
+class Mapped(_Derived):
     """What `model.map(function)` returns. It holds code, so it cannot be saved."""
 
     base: Surrogate
     function: Callable[[Any], Any] = eqx.field(static=True)
 
-    @property
+    def __init__(self, base: Surrogate, function: Callable[[Any], Any]) -> None:
+        self.base, self.function = base, function
+
+    @property  # type: ignore[misc]
     def inputs(self) -> Inputs:  # type: ignore[override]
         return self.base.inputs
 
-    @property
-    def error(self) -> float:  # type: ignore[override]
-        return _predicted_error(self, self.base)
-
-    @property
+    @property  # type: ignore[misc]
     def output_names(self) -> tuple[str, ...]:  # type: ignore[override]
         return default_names(math.prod(output_shape(self.mean_kernel(), len(self.inputs))))
 
@@ -148,7 +147,10 @@ def _linearised(function: Kernel, predict: Kernel, x: Float[Array, "n d"]) -> Pr
         shared, sums = jax.lax.map(through, jnp.arange(mean.size), batch_size=8)
         variance = (shared**2).sum(axis=1) + sums[:, 0]
         noise = variance * sums[:, 1] / jnp.where(sums[:, 2] > 0, sums[:, 2], 1)
-        parts = (part.reshape(mean.shape) for part in (jnp.maximum(variance - noise, 0), noise))
-        return Prediction(mean, *parts, shared.reshape(*mean.shape, -1), before.outside)
+        epistemic, noise = (
+            jnp.maximum(variance - noise, 0).reshape(mean.shape),
+            noise.reshape(mean.shape),
+        )
+        return Prediction(mean, epistemic, noise, shared.reshape(*mean.shape, -1), before.outside)
 
     return jax.vmap(at_point)(predict(x))

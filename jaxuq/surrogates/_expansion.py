@@ -67,6 +67,7 @@ class Projector(eqx.Module):
     sites: Float[Array, "s d"]
     site_of_row: Int[Array, " n"]
     inverse_factors: tuple[Float[Array, "terms _"], ...]
+    penalties: tuple[Float[Array, "_ terms"], ...]
     block: Int[Array, " m"]
 
     def fit(
@@ -77,16 +78,17 @@ class Projector(eqx.Module):
         rows = y.reshape(len(y), -1)
         means = xp.asarray(site_means(rows, self.site_of_row, len(self.sites)))
         columns = column_stream(terms, self.sites)
-        solution = polynomials.solve(columns, self.inverse_factors, self.block, means)
+        solution = polynomials.solve(
+            columns, self.inverse_factors, self.penalties, self.block, means
+        )
         squares = solution.residuals**2
         within = ((rows - means[self.site_of_row]) ** 2).mean(axis=0)
-        output = (means - means[0]).var(axis=0, ddof=1) + within
-        sizes = xp.asarray([factor.shape[1] for factor in self.inverse_factors])
-        spare = len(means) - sizes[self.block]
+        output = (means - means[:1]).var(axis=0, ddof=1) + within
+        spare = len(means) - solution.leverage.sum(axis=0)
         freedom = xp.maximum(spare, 1)
         left_out = (squares / xp.maximum(1 - solution.leverage, 1e-8)).mean(axis=0)
         # An interpolating fit has no residuals to judge itself by.
-        error = xp.where(spare > 0, left_out * widening(freedom), output)
+        error = xp.where(spare > 0.1, left_out * widening(freedom), output)
         scatter = Scatter(output, within, squares.sum(axis=0) / freedom, error)
         coefficients = solution.coefficients.reshape(len(terms.indices), *y.shape[1:])
         return dataclasses.replace(terms, coefficients=coefficients), scatter, solution.residuals

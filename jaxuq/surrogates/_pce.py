@@ -28,8 +28,9 @@ class PCE(Method):
 
     With no `degree`, the candidate terms grow around those that the data select. With one, they
     are all terms of q-norm at most `degree` in at most `max_interaction` inputs. `solver` is
-    "lar", "omp" or "ols"; by default each is tried. `criterion` is corrected leave-one-out
-    ("loo") or "bic". It converges slowly on kinks and jumps, which `model.error` will show.
+    "lar", "omp" or "ols"; by default each is tried, and with no `degree` ridge regression too.
+    `criterion` is corrected leave-one-out ("loo") or "bic". It converges slowly on kinks and
+    jumps, which `model.error` will show.
     """
 
     degree: int | None = None
@@ -47,18 +48,14 @@ class PCE(Method):
         count = len(data.sites)
         y = np.asarray(site_means(data.y.reshape(len(data.y), -1), data.site_of_row, count))
         problem = _Problem(self, data, y, rng.permutation(count))
-        terms, factors, solvers = problem.choose_terms(np.arange(count))
-        if (
-            self.solver == "ols"
-            and min(factor.shape[1] for factor in factors) < len(terms.indices)
-            and self.degree is not None
-        ):
+        terms, projector, solvers = problem.choose_terms(np.arange(count), data.site_of_row)
+        determined = min(factor.shape[1] for factor in projector.inverse_factors)
+        if self.solver == "ols" and self.degree is not None and determined < len(terms.indices):
             raise InputError(
                 f'solver="ols" cannot determine the {len(terms.indices)} terms of degree '
                 f"{self.degree} from these {count} distinct runs. Lower the degree, or leave the "
                 "solver out."
             )
-        projector = Projector(data.sites, data.site_of_row, factors, problem.block)
         expansion, scatter, residuals = projector.fit(terms, data.y)
         variance = np.where(scatter.output > 0, scatter.output, np.inf)
         squared_error = np.full(len(variance), np.nan)
@@ -110,11 +107,20 @@ class _Problem:
                 "(counting from 0), which its distribution cannot give."
             )
         self.block = _blocks(y)
+        self.probes = None
+        if data.inputs.copula is not None:
+            count = min(max(len(y), 256), 4096)
+            u = np.random.default_rng(0).standard_normal((2, count, width))
+            draws = data.inputs.from_normal(u * [[[1]], [[1 + 0.6 / width**0.5]]])
+            self.probes = polynomials.Probes(*map(self._table, draws))
+
+    def _table(self, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "rows n"]:
+        return np.asarray(self.families.table(self.families.germs(x)))
 
     def choose_terms(
-        self, rows: Rows
-    ) -> tuple[Expansion, tuple[Float[np.ndarray, "terms _"], ...], tuple[str, ...]]:
-        """The terms that these sites select, and each block's inverse factor and solver."""
+        self, rows: Rows, site_of_row: Rows
+    ) -> tuple[Expansion, Projector, tuple[str, ...]]:
+        """The terms that these sites select, least squares on them, and each block's solver."""
         selections = self._select(np.sort(rows[np.argsort(self.rank[rows])][:_MOST_SELECTION_RUNS]))
         constant = np.zeros((1, len(self.data.inputs)), np.int8)
         indices = polynomials.union(constant, *(selection.indices for selection in selections))
@@ -122,11 +128,19 @@ class _Problem:
         expansion = Expansion(
             families, indices, polynomials.factors_of(indices), np.zeros((len(indices), 0))
         )
-        columns = column_stream(expansion, self.data.sites[rows])
-        keys = polynomials.keys(indices)
-        owned = (np.isin(keys, np.append(polynomials.keys(s.indices), keys[0])) for s in selections)
-        factors = tuple(polynomials.inverse_factor(columns, own) for own in owned)
-        return expansion, factors, tuple(selection.solver for selection in selections)
+        sites, keys = self.data.sites[rows], polynomials.keys(indices)
+        columns, order = column_stream(expansion, sites), np.argsort(keys)
+        factors, penalties = [], []
+        for selection in selections:
+            own = order[keys[order].searchsorted(polynomials.keys(selection.indices))]
+            given = np.zeros((0, len(own))) if selection.penalty is None else selection.penalty
+            penalty = np.zeros((len(given), len(indices)))
+            penalty[:, own] = given
+            wanted = np.isin(np.arange(len(indices)), [0, *own])
+            factors.append(polynomials.inverse_factor(columns, wanted, penalty))
+            penalties.append(penalty)
+        projector = Projector(sites, site_of_row, tuple(factors), tuple(penalties), self.block)
+        return expansion, projector, tuple(selection.solver for selection in selections)
 
     def _select(self, rows: Rows) -> list[polynomials.Selection]:
         method = self.method
@@ -135,36 +149,26 @@ class _Problem:
         ordered = np.sort(x, axis=0)
         steps = np.diff(ordered, axis=0) > 1e-12 * np.ptp(x, axis=0)
         caps = np.minimum(self.families.max_degree, steps.sum(axis=0) * ~is_constant(x))
-        table = np.asarray(self.families.table(self.families.germs(x)))
-        selections = []
+        table, selections = self._table(x), []
+        options = tuple(caps.tolist()), method.q, method.max_interaction, method.solver
         for block in range(self.block.max() + 1):
             targets, negligible = _targets(self.y[rows][:, self.block == block])
-            criterion = polynomials.Criterion(
-                method.criterion, self.data.inputs.copula is None, negligible
-            )
+            criterion = polynomials.Criterion(method.criterion, negligible)
             selector = polynomials.Selector(
-                table,
-                targets,
-                tuple(caps.tolist()),
-                method.q,
-                method.max_interaction,
-                method.solver,
-                criterion,
+                table, self.probes, targets, int((caps > 0).sum()), criterion
             )
-            selections.append(
-                selector.adaptively()
-                if method.degree is None
-                else selector.from_fixed(int(method.degree))
-            )
+            search = polynomials.Search(selector, *options)
+            degree = method.degree
+            selections.append(search.adaptively() if degree is None else search.within(int(degree)))
         return selections
 
     def predict(
         self, train: Rows, test: Rows
     ) -> tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]:
         """Means, and variances in units of the error variance, of a fresh fit on `train`."""
-        terms, factors, _ = self.choose_terms(train)
-        columns = column_stream(terms, self.data.sites[train])
-        coefficients = polynomials.solve(columns, factors, self.block, self.y[train]).coefficients
+        terms, projector, _ = self.choose_terms(train, np.arange(len(train)))
+        coefficients = projector.fit(terms, self.y[train])[0].coefficients
+        factors = projector.inverse_factors
         parts = [
             (part.T @ coefficients, 1 + polynomials.leverages(factors, part)[:, self.block])
             for _, part in column_stream(terms, self.data.sites[test])()

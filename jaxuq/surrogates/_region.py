@@ -24,8 +24,8 @@ class Region(eqx.Module):
     whitening: Float[Array, "d k"]  # maps the ellipsoid to the unit ball; k = 0 if there is none
 
     def outside(self, x: Float[Array, "n d"]) -> Bool[Array, " n"]:
-        inside = ((x >= self.low) & (x <= self.high)).all(axis=-1)
-        return ~(inside & ((((x - self.centre) @ self.whitening) ** 2).sum(axis=-1) <= 1))
+        inside = ((x >= self.low[None]) & (x <= self.high[None])).all(axis=-1)
+        return ~(inside & ((((x - self.centre[None]) @ self.whitening) ** 2).sum(axis=-1) <= 1))
 
 
 def region_of(x: Float[np.ndarray, "n d"], inputs: Inputs, inferred: bool) -> Region:

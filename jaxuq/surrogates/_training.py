@@ -120,7 +120,7 @@ def default_names(count: int) -> tuple[str, ...]:
 
 def _check_support(inputs: Inputs, x: Float[np.ndarray, "n d"]) -> None:
     for name, marginal, column in zip(inputs.names, inputs.marginals, x.T, strict=True):
-        low, high = marginal.support
+        low, high = map(float, marginal.support)
         # Room for numbers that were rounded on their way through a table.
         slack = 1e-3 * np.ptp(column) + 1e-9 * abs(column).max()
         slack += 1e-4 * abs(low) if isinstance(marginal, Constant | Discrete) else 0
@@ -153,10 +153,12 @@ def _unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
 def _find_sites(unit: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
     """Label rows that coincide, or nearly, in an order that does not depend on the rows' own."""
     n, width = unit.shape
-    varying = max(np.count_nonzero(unit.any(axis=0)), 1)
-    tolerance = min(1e-4, 0.01 * n ** (-1 / varying))
+    # So small that rows of the continuous columns would hardly ever come this close by chance.
+    levels = np.count_nonzero(np.diff(np.sort(unit, axis=0), axis=0) > 1e-9, axis=0)
+    continuous = max(int((levels > 2 * math.sqrt(n)).sum()), 1)
+    tolerance = min(1e-4, 0.2 * (0.01 / n**2) ** (1 / continuous))
     direction = np.random.default_rng(0).uniform(1, 2, width)
-    position = (unit * (direction / direction.sum())).sum(axis=1)
+    position = (unit * (direction / np.sum(direction))).sum(axis=1)
     order = np.argsort(position, kind="stable")
     position, unit = position[order], unit[order]
     # Close points are close along any direction, so only near neighbours in this order can be.

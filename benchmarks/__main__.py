@@ -1,0 +1,20 @@
+"""Time jaxuq beside its peers: `python -m benchmarks [GROUP ...]`. A new module adds its GROUPS."""
+
+import os
+import platform
+import sys
+from importlib.metadata import version
+
+import jax
+
+from . import accuracy, analyses, pce
+
+GROUPS = pce.GROUPS | analyses.GROUPS | accuracy.GROUPS
+
+if unknown := set(sys.argv[1:]) - set(GROUPS):
+    sys.exit(f"Unknown group {unknown}. Choose from: {', '.join(GROUPS)}.")
+packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "openturns", "SALib"))
+print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}; {packages}")
+for name in sys.argv[1:] or GROUPS:
+    print(f"\n### {name}\n\n{GROUPS[name].__doc__}\n")
+    GROUPS[name]()

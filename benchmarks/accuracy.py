@@ -1,0 +1,99 @@
+"""Figures that need no peer."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import jaxuq as uq
+from jaxuq import models
+
+from .harness import header, row
+
+
+def power_plant():
+    """`PCE()` on random halves of Tüfekci and Kaya's power plant data, over ten splits."""
+    path = Path(os.environ.get("JAXUQ_DATA", "../shared/data")) / "ccpp.csv"
+    if not path.exists():
+        return print("Skipped: set JAXUQ_DATA to a folder that holds ccpp.csv.")
+    errors = []
+    for split in range(10):
+        rows = pd.read_csv(path).sample(frac=1, random_state=split)
+        train, test = rows[: len(rows) // 2], rows[len(rows) // 2 :]
+        model = uq.fit(uq.PCE(), None, train.drop(columns="PE"), train["PE"], validate=False)
+        errors.append(uq.validate(model, test, test["PE"]).mae)
+    header("Mean absolute error, MW", "Best split", "Worst split")
+    row(np.mean(errors), min(errors), max(errors))
+
+
+def ishigami():
+    """`PCE()` on 100 runs of the Ishigami function: the worst of 20 designs of each kind."""
+    problem = models.ishigami
+    parts = np.array([(1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.08 * np.pi**8 / 225])
+    exact = (
+        np.array([[parts[0], parts[1], 0], [parts[0] + parts[2], parts[1], parts[2]]]) / parts.sum()
+    )
+    fresh = uq.sample(problem.inputs, 20_000, key=99)
+    header("Design", "Error", "Error of a Sobol index")
+    for design in uq.LatinHypercube(), uq.SobolSequence(), uq.MonteCarlo():
+        errors = []
+        for key in range(20):
+            x = uq.sample(problem.inputs, 100, design, key=key)
+            model = uq.fit(uq.PCE(), problem.inputs, x, problem(x), validate=False)
+            indices = uq.sobol(model)
+            miss = abs(exact - [indices.first, indices.total]).max()
+            errors.append((uq.validate(model, fresh, problem(fresh)).error, miss))
+        row(type(design).__name__, *np.max(errors, axis=0))
+
+
+def honesty():
+    """`model.error` against the truth, both floored at 1e-10: 5, 15 and 40 runs an input, 6 seeds."""
+    header("Function", "Truth above 3x the estimate", "Median estimate / truth", "Coverage of 95%")
+    results = {}
+    for name in "beam", "borehole", "ishigami", "morris", "piston", "sobol_g":
+        problem, results[name] = getattr(models, name), []
+        fresh = uq.sample(problem.inputs, 20_000, key=99)
+        for runs in 5, 15, 40:
+            for key in range(6):
+                design = uq.LatinHypercube() if key % 2 else uq.MonteCarlo()
+                x = uq.sample(problem.inputs, runs * len(problem.inputs), design, key=key)
+                model = uq.fit(uq.PCE(), problem.inputs, x, problem(x))
+                truth = uq.validate(model, fresh, problem(fresh))
+                results[name].append(
+                    (max(model.error, 1e-10) / max(truth.error, 1e-10), truth.coverage)
+                )
+    for name, fits in (results | {"all": np.concatenate(list(results.values()))}).items():
+        ratios, coverage = np.transpose(fits)
+        row(
+            name,
+            f"{(ratios < 1 / 3).sum()} of {len(ratios)}",
+            np.median(ratios),
+            f"{coverage.mean():.1%}",
+        )
+
+
+_LARGE_RUN = """
+import time, jaxuq as uq
+problem = uq.models.borehole
+x = uq.sample(problem.inputs, 500, key=0)
+model = uq.fit(uq.PCE(3, solver="ols"), problem.inputs, x, problem(x))
+start = time.perf_counter()
+uq.propagate(model, problem.inputs, 10**8, key=0, quantiles=[0.5, 0.999], thresholds=[250])
+peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
+print(len(model.indices), time.perf_counter() - start, peak)
+"""
+
+
+def memory():
+    """1e8 samples with two quantiles and a threshold, in a new process (Linux only)."""
+    terms, seconds, kilobytes = subprocess.check_output(
+        [sys.executable, "-c", _LARGE_RUN], text=True
+    ).split()
+    header("Terms", "Seconds", "Peak memory of the process, MB")
+    row(terms, float(seconds), float(kilobytes) / 1024)
+
+
+GROUPS = {"power-plant": power_plant, "ishigami": ishigami, "honesty": honesty, "memory": memory}

@@ -1,0 +1,68 @@
+"""Timing, and rows of Markdown."""
+
+import statistics
+import time
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+
+class Timing(NamedTuple):
+    first: float
+    warm: float
+    result: Any
+
+
+def timed(function, budget=1.5):
+    """The first call, then the median of as many as fit in `budget` seconds (one to nine)."""
+
+    def once():
+        start = time.perf_counter()
+        result = jax.block_until_ready(function())
+        return time.perf_counter() - start, result
+
+    # Idle BLAS threads spin for a while, which would slow whoever is timed next.
+    time.sleep(0.2)
+    first, result = once()
+    times = [once()[0]]
+    while sum(times) < budget and len(times) < 9:
+        times.append(once()[0])
+    return Timing(first, statistics.median(times), result)
+
+
+def relative_error(predicted, y):
+    return float(np.mean((np.reshape(predicted, y.shape) - y) ** 2) / y.var())
+
+
+def row(*cells):
+    print(
+        "|",
+        " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells),
+        "|",
+        flush=True,
+    )
+
+
+def header(*cells):
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def comparison_header(measure="Error"):
+    header(
+        "Case",
+        "First, s",
+        "Warm, s",
+        measure,
+        "Peer",
+        "Peer, s",
+        f"Peer's {measure.lower()}",
+        "First ratio",
+        "Warm ratio",
+    )
+
+
+def compare(case, ours, error, peer, theirs, peer_error):
+    ratios = f"{theirs.first / ours.first:.1f}x", f"{theirs.warm / ours.warm:.1f}x"
+    row(case, ours.first, ours.warm, error, peer, theirs.warm, peer_error, *ratios)

@@ -1,0 +1,82 @@
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from helpers import fitted, uniforms
+
+import jaxuq as uq
+
+settings = {}
+
+
+def mean_of(function):
+    return uq.moments(function, uniforms(1), n=4096).mean
+
+
+def nested():
+    table = np.array([settings["gain"], 0.0])
+    return jax.jit(lambda x: (table * x).sum())
+
+
+def on_host(x):
+    gain = settings["gain"]
+    return jax.pure_callback(lambda v: gain * v, x[0], x[0], vmap_method="expand_dims")
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: settings["gain"] * x[0],
+        lambda x: (np.array([settings["gain"], 0.0]) * x).sum(),
+        lambda x: jax.lax.cond(x[0] > -1, lambda: settings["gain"] * x[0], lambda: 0.0),
+        lambda x: nested()(x),
+        on_host,
+    ],
+    ids=["scalar", "array", "branch", "nested jit", "callback"],
+)
+def test_an_edited_global_changes_the_result(function):
+    results = []
+    for settings["gain"] in 2.0, 2.0 + 2e-9, 6.0:
+        results.append(mean_of(function))
+    assert results[1] / results[0] == pytest.approx(1 + 1e-9, abs=1e-13)
+    assert results[2] == pytest.approx(3, rel=1e-3)
+
+
+def test_a_mapped_surrogate_sees_an_edited_global():
+    model = fitted(lambda x: x[:, 0], uniforms(1), 10).map(lambda y: settings["gain"] * y)
+    for gain in 2.0, 6.0:
+        settings["gain"] = gain
+        assert mean_of(model) == pytest.approx(gain / 2, rel=1e-3)
+
+
+def test_the_same_program_compiles_once(compilations):
+    mean_of(lambda x: jnp.tanh(x[0]) * 1.25)
+    assert compilations(lambda: mean_of(lambda y: jnp.tanh(y[0]) * 1.25)) == 0
+
+
+def overwrites(x):
+    x[0] += 1
+    return x[0] - 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: math.sqrt(x[0] ** 2),
+        lambda x: np.abs(x[0]),
+        lambda x: x[0] if x[0] > 0 else 0,
+        overwrites,
+    ],
+)
+def test_plain_python_needs_a_black_box(function):
+    with pytest.raises(uq.InputError, match="BlackBox"):
+        mean_of(function)
+    assert mean_of(uq.BlackBox(function)) == pytest.approx(0.5, abs=1e-3)
+
+
+def test_a_black_box_is_called_once_for_each_point():
+    calls = []
+    uq.propagate(uq.BlackBox(lambda x: calls.append(x) or x[0]), uniforms(2), 300, key=0)
+    np.testing.assert_array_equal(calls, uq.sample(uniforms(2), 300, key=0))
