@@ -50,7 +50,7 @@ def ishigami():
 
 
 def honesty():
-    """`model.error` against the truth, both floored at 1e-10: 5, 15 and 40 runs an input, 6 seeds."""
+    """`model.error` against the truth, floored at 1e-10; 5, 15 and 40 runs an input, 6 seeds."""
     header("Function", "Truth above 3x the estimate", "Median estimate / truth", "Coverage of 95%")
     results = {}
     for name in "beam", "borehole", "ishigami", "morris", "piston", "sobol_g":

@@ -57,7 +57,7 @@ def comparison_header(measure="Error"):
         measure,
         "Peer",
         "Peer, s",
-        f"Peer's {measure.lower()}",
+        "Peer's",
         "First ratio",
         "Warm ratio",
     )

@@ -70,7 +70,7 @@ def evaluation():
             for t in (ours, theirs)
         ]
         compare(
-            f"{len(model.indices)} terms, {n:,} points",
+            f"{len(model.indices)} terms, batch of {n:,}",
             ours,
             errors[0],
             "OpenTURNS",

@@ -111,6 +111,15 @@ def test_row_order_and_validation_leave_the_mean_alone(method, model):
     assert np.isnan(unvalidated.error)
 
 
+def test_column_order_changes_nothing(method):
+    x = X + 0.5 * X[:, :1]
+    table = pd.DataFrame(x, columns=INPUTS.names)
+    one, other = (uq.fit(method, None, t, function(X)) for t in (table, table[["c", "a", "b"]]))
+    assert one.inputs.copula is not None
+    assert one.error == pytest.approx(other.error, rel=1e-6)
+    assert_allclose(one(table), other(table))
+
+
 def test_tables_are_read_by_name(model):
     table = pd.DataFrame(NEW, columns=INPUTS.names).assign(remark="text")[["c", "remark", "a", "b"]]
     assert_array_equal(model(table), model(NEW))

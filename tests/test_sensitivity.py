@@ -41,7 +41,8 @@ def test_confidence_intervals_cover():
         for name, value in ("mean", 1), ("variance", variance):
             low, high = moments.interval(name)
             moments_covered.append(low <= value <= high)
-    assert 0.9 < np.mean(covered) < 0.99 and np.mean(moments_covered) >= 0.85
+    assert np.mean(covered) > 0.9 and np.mean(moments_covered) > 0.9
+    assert indices.standard_error.total.max() < 0.05
 
 
 def test_coefficients_give_exact_indices():

@@ -7,7 +7,7 @@ program and new values compile nothing.
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
@@ -26,7 +26,7 @@ Outcome = TypeVar("Outcome")
 # A block's intermediates stay in a CPU's cache. An accelerator takes a whole chunk at once.
 _CPU_BLOCK = 256
 # Each size is one compilation. The last is the most that is ever evaluated in one call.
-CHUNK_SIZES = (1, 256, 4096, 65536)
+CHUNK_SIZES = (1, 256, 1024, 4096, 16384, 65536)
 _WORKERS = min(os.cpu_count() or 1, 8)
 
 
@@ -75,15 +75,12 @@ def evaluate_chunk(kernel: Kernel, rows: Shaped[np.ndarray, "n ..."], size: int)
 
 
 def in_parallel(
-    task: Callable[[Item], Outcome], items: Iterable[Item], kernel: Kernel
+    task: Callable[[Item], Outcome], items: Sequence[Item], kernel: Kernel
 ) -> Iterator[Outcome]:
     """Tasks that call `kernel`, in order and a few ahead: XLA gives each loop a single core."""
-    items = iter(items)
-    for item in items:
-        # The first runs alone, so that one thread compiles.
-        yield task(item)
-        if not isinstance(kernel, HostKernel):
-            break
+    if len(items) == 1 or isinstance(kernel, HostKernel):
+        yield from map(task, items)
+        return
     pending: deque[Future[Outcome]] = deque()
     with ThreadPoolExecutor(_WORKERS) as pool:
         for item in items:

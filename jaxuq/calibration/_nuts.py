@@ -50,7 +50,9 @@ class NUTS:
             )
 
         seeds = rng.integers(2**32, size=(len(start.positions), 2), dtype=np.uint32)
-        chains = in_parallel(run_chain, zip(start.positions, seeds, strict=True), target.kernel)
+        chains = in_parallel(
+            run_chain, list(zip(start.positions, seeds, strict=True)), target.kernel
+        )
         u, divergences, failures = map(np.array, zip(*chains, strict=True))
         return Chains(u, int(divergences.sum()), int(failures.sum()))
 

@@ -23,8 +23,11 @@ def fit_table(
     # Before the fit, which may take a while.
     if not out.parent.is_dir():
         raise InputError(f"There is no folder {out.parent} to write {out.name} in.")
-    if out.exists() and out.suffix != ".uq" and (out.is_dir() or out.stat().st_size):
-        raise InputError(f"{out} exists and is not a .uq file, so it will not be overwritten.")
+    if out.is_dir() or (out.exists() and out.suffix != ".uq" and out.stat().st_size):
+        try:
+            load(out)
+        except (InputError, IsADirectoryError):
+            raise InputError(f"{out} is not a .uq file, so it will not be overwritten.") from None
     source = Table(table, [*target, *ignore], decimal)
     names = source.others([*target, *ignore])
     targets = list({source.name(name): name for name in target}.values())

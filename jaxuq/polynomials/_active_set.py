@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from jaxtyping import Float, Int
 
-_GRAM_BATCH = 24
+_GRAM_BATCH = 32
 # A candidate is spent once the active terms explain all but this share of it.
 _DEPENDENT = 1e-9
 

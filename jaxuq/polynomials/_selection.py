@@ -17,7 +17,7 @@ from ._scoring import Criterion, TermCode
 
 # The share of its terms' cost that each search pays. Leave-one-out flatters a greedy search
 # most, and least those that were told which terms to prefer.
-_SEARCH_TOLL = {"omp": 1.1, "lar": 0.4, "weighted lar": 0.1, "ridge": 0.1}
+_SEARCH_TOLL = {"omp": 1.3, "lar": 0.4, "weighted lar": 0.1, "ridge": 0.1}
 
 
 class Selection(NamedTuple):
@@ -138,13 +138,13 @@ class Selector:
             score = self.criterion(
                 active.residuals, active.leverage, active.spread, active.size + 1
             )
-            score += _SEARCH_TOLL[solver] * code.length(active.terms) / self.runs
-            milestone, idle = (score, 0) if score < milestone - 0.01 else (milestone, idle + 1)
+            score += _SEARCH_TOLL[solver] * code.length(active.terms) / (self.runs - active.size)
+            milestone, idle = (score, 0) if score < milestone - 0.02 else (milestone, idle + 1)
             if score < lowest:
                 lowest, terms = score, active.terms.copy()
                 power, residual = active.losses(), active.residual_sum
             outrun = (
-                rival and active.size > len(rival.indices) / 2 + 20 and lowest > rival.score + 2
+                rival and active.size > len(rival.indices) / 2 + 20 and lowest > rival.score + 1
             )
             # Matching pursuit goes on to prune an exact fit.
             exact = solver != "omp" and active.residual_sum <= self.criterion.negligible

@@ -111,8 +111,10 @@ class PolynomialChaos(Surrogate):
         error = backend(self.scatter).maximum(
             scatter.error + self.unseen * scatter.output, scatter.residual
         )
-        # Residuals may be noise or a lack of fit. Whatever error they leave out is the fit's.
-        variances = error, error - scatter.residual, scatter.residual + scatter.within
+        # Residuals may be noise or a lack of fit. The error that they leave out is the fit's own,
+        # and like the terms that were left out it grows toward the edges, as leverage does.
+        per_leverage = error + (error - scatter.residual) / scatter.leverage
+        variances = per_leverage, scatter.residual + scatter.within
         parts = factors, self.projector.block, variances, self.loadings, self.region
         return Partial(_prediction, *self._padded(), *parts)
 
@@ -159,8 +161,8 @@ def _prediction(
 ) -> Prediction:
     values = term_values(families, factors, x, coefficients.dtype)
     mean = _combine(coefficients, values)
-    per_leverage, unresolved, noise = (part[None] for part in variances)
-    variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block] + unresolved
+    per_leverage, noise = (part[None] for part in variances)
+    variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block]
     total = variance + noise
     # A constant output has no variance, where the square root has no derivative.
     std = jnp.where(total > 0, jnp.sqrt(jnp.where(total > 0, total, 1)), total)

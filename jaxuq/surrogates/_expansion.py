@@ -58,6 +58,7 @@ class Scatter(eqx.Module):
     within: Float[Array, " m"]  # of repeated rows about their site's mean
     residual: Float[Array, " m"]  # of sites about the fit
     error: Float[Array, " m"]  # of a left-out site, over one plus its leverage
+    leverage: Float[Array, " m"]  # not a variance: the mean leverage of the sites
 
 
 @storable
@@ -89,6 +90,8 @@ class Projector(eqx.Module):
         left_out = (squares / xp.maximum(1 - solution.leverage, 1e-8)).mean(axis=0)
         # An interpolating fit has no residuals to judge itself by.
         error = xp.where(spare > 0.1, left_out * widening(freedom), output)
-        scatter = Scatter(output, within, squares.sum(axis=0) / freedom, error)
+        scatter = Scatter(
+            output, within, squares.sum(axis=0) / freedom, error, solution.leverage.mean(axis=0)
+        )
         coefficients = solution.coefficients.reshape(len(terms.indices), *y.shape[1:])
         return dataclasses.replace(terms, coefficients=coefficients), scatter, solution.residuals

@@ -107,15 +107,21 @@ class _Problem:
                 "(counting from 0), which its distribution cannot give."
             )
         self.block = _blocks(y)
+        # Terms are chosen with the inputs in an order set by the data, since ties and draws
+        # would otherwise make the fit depend on the order of the columns.
+        self.order = np.lexsort(data.sites.argsort(axis=0, kind="stable")[:16])
         self.probes = None
         if data.inputs.copula is not None:
             count = min(max(len(y), 256), 4096)
             u = np.random.default_rng(0).standard_normal((2, count, width))
-            draws = data.inputs.from_normal(u * [[[1]], [[1 + 0.6 / width**0.5]]])
+            ordered = data.inputs.subset([data.inputs.names[column] for column in self.order])
+            draws = ordered.from_normal(u * [[[1]], [[1 + 0.6 / width**0.5]]])
+            draws = draws[..., np.argsort(self.order)]
             self.probes = polynomials.Probes(*map(self._table, draws))
 
     def _table(self, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "rows n"]:
-        return np.asarray(self.families.table(self.families.germs(x)))
+        table = self.families.table(self.families.germs(x)).reshape(-1, *x.T.shape)
+        return np.asarray(table[:, self.order].reshape(-1, len(x)))
 
     def choose_terms(
         self, rows: Rows, site_of_row: Rows
@@ -150,7 +156,7 @@ class _Problem:
         steps = np.diff(ordered, axis=0) > 1e-12 * np.ptp(x, axis=0)
         caps = np.minimum(self.families.max_degree, steps.sum(axis=0) * ~is_constant(x))
         table, selections = self._table(x), []
-        options = tuple(caps.tolist()), method.q, method.max_interaction, method.solver
+        options = tuple(caps[self.order].tolist()), method.q, method.max_interaction, method.solver
         for block in range(self.block.max() + 1):
             targets, negligible = _targets(self.y[rows][:, self.block == block])
             criterion = polynomials.Criterion(method.criterion, negligible)
@@ -160,7 +166,7 @@ class _Problem:
             search = polynomials.Search(selector, *options)
             degree = method.degree
             selections.append(search.adaptively() if degree is None else search.within(int(degree)))
-        return selections
+        return [s._replace(indices=s.indices[:, np.argsort(self.order)]) for s in selections]
 
     def predict(
         self, train: Rows, test: Rows

@@ -78,7 +78,7 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
     else:
         _check_support(inputs, rows)
     unit = _unit_coordinates(rows)
-    site_of_row = _find_sites(unit)
+    site_of_row = _by_output(_find_sites(unit), unit, outputs)
     count = int(site_of_row.max()) + 1
     if count < 2:
         raise InputError("x holds a single distinct point, and a fit needs at least two.")
@@ -151,7 +151,7 @@ def _unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
 
 
 def _find_sites(unit: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
-    """Label rows that coincide, or nearly, in an order that does not depend on the rows' own."""
+    """Give one label to rows that coincide, or nearly."""
     n, width = unit.shape
     # So small that rows of the continuous columns would hardly ever come this close by chance.
     levels = np.count_nonzero(np.diff(np.sort(unit, axis=0), axis=0) > 1e-9, axis=0)
@@ -174,6 +174,17 @@ def _find_sites(unit: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " n"]:
     labels = np.empty(n, int)
     labels[order] = np.unique(parent, return_inverse=True)[1]
     return labels
+
+
+def _by_output(
+    site: Int[np.ndarray, " n"], unit: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n *out"]
+) -> Int[np.ndarray, " n"]:
+    """Renumber sites so that validation folds depend on neither row order nor column order."""
+    y = y.reshape(len(y), -1)
+    keys = np.column_stack([unit.sum(axis=1).round(9), y[:, y.std(axis=0).argmax()]])
+    least = np.full((site.max() + 1, 2), np.inf)
+    np.minimum.at(least, site, keys)
+    return np.argsort(np.lexsort(least.T))[site]
 
 
 def _conflicts(

@@ -14,7 +14,7 @@ _MOST_RANK = 8
 
 def _folds(count: int, rng: np.random.Generator) -> Iterator[tuple[Rows, Rows]]:
     # With few runs, losing a fifth of them would overstate the error.
-    parts = min(count, 10 if count < 200 else 5)
+    parts = min(count, 10 if count < 120 else 5)
     fold = rng.permutation(count) % parts
     for number in range(parts):
         yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
