@@ -15,6 +15,8 @@ from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Constant, Inputs, Marginal, as_marginal
 from jaxuq.surrogates import Prediction
 
+_PRIOR_REACH = 10.0
+
 
 @dataclass(frozen=True, eq=False)
 class GaussianNoise:
@@ -77,7 +79,9 @@ class Target(eqx.Module):
             misfit = _diagonal_misfit(residual, variance)
         misfit += (self.scatter / noise + (self.repeats - 1) * jnp.log(noise)).sum()
         value = (misfit + u @ u) / 2
-        return jnp.where(jnp.isfinite(value), value, jnp.inf), ~jnp.isfinite(mean).all()
+        # A wild step early in warm-up can overflow the prior's own map, which is not the model.
+        failed = ~jnp.isfinite(mean).all() & (abs(u) < _PRIOR_REACH).all()
+        return jnp.where(jnp.isfinite(value), value, jnp.inf), failed
 
 
 def _diagonal_misfit(residual: Float[Array, " m"], variance: Float[Array, " m"]) -> Array:
