@@ -151,6 +151,7 @@ def test_badly_scaled_reference_posterior(data):
         (uq.BlackBox(linear), normals(2), [1, 2, 3], 1, "needs gradients"),
         (lambda x: x[0], uq.Inputs({"k": stats.poisson(2)}), 1, 1, "discrete 'k'"),
         (lambda x: jnp.nan * x[0], normals(1), 1, 1, "not finite at any"),
+        (lambda x: jnp.where(x[0] > 0, jnp.sqrt(x[0]), 0), normals(1), 0, 1, "gradient is not"),
     ],
 )
 def test_bad_problems_are_named(model, prior, observed, std, message):

@@ -148,6 +148,7 @@ def test_fix(model):
     assert_allclose(fixed.predict(NEW[:, [0, 2]]).std, model.predict(full).std)
     slope = jax.grad(lambda b: model.fix(b=b)(NEW[0, [0, 2]]))(2.1)
     assert slope == pytest.approx(jax.grad(model)(full[0])[1])
+    assert_allclose(fixed.refit(2 * function(X))(NEW[:, [0, 2]]), 2 * model(full))
     with pytest.raises(uq.InputError, match="no input 'z'"):
         model.fix(z=1)
 

@@ -99,3 +99,29 @@ def test_inference_of_constant_few_valued_and_repeated_columns():
     x = uq.sample(inputs, 500, key=0)
     assert np.corrcoef(x[:, 0], x[:, 1])[0, 1] > 0.999
     assert set(x[:, 2]) == {7.0} and set(x[:, 3]) == {1.0, 4.0}
+
+
+def test_labelled_correlations_are_matched_by_name():
+    table = pd.DataFrame([[1, 0.7, 0], [0.7, 1, 0], [0, 0, 1]], list("abc"), list("abc"))
+    marginals = {name: uq.Normal(0, 1) for name in "cab"}
+    for copula in uq.GaussianCopula(table), uq.GaussianCopula.from_pearson(table, marginals):
+        assert uq.Inputs(marginals, copula).copula.correlation[1, 2] == pytest.approx(0.7)
+    with pytest.raises(uq.InputError, match="are of 'a', 'b', 'c'"):
+        uq.Inputs(dict.fromkeys("abz", uq.Normal(0, 1)), uq.GaussianCopula(table))
+
+
+def test_modest_correlations_count_together():
+    found = [
+        uq.Inputs.from_data(uq.sample(normals(4, 0.5), 25, key=key)).copula for key in range(20)
+    ]
+    assert sum(copula is not None for copula in found) >= 17
+
+
+def test_inference_keeps_clusters_zeros_and_the_correlation_of_levels():
+    z = uq.sample(normals(3, 0.9), 1000, key=0)
+    clustered = 10 * (z[:, 0] > 0) + np.random.default_rng(0).normal(0, 0.1, 1000)
+    data = np.c_[z[:, :2] > 0, np.maximum(z[:, 2] - 0.8, 0), clustered]
+    x = uq.sample(uq.Inputs.from_data(data[:, :3]), 20_000, key=1)
+    assert_allclose(np.corrcoef(x.T), np.corrcoef(data[:, :3].T), atol=0.04)
+    assert np.mean(x[:, 2] < 1e-9) == pytest.approx(np.mean(data[:, 2] == 0), abs=0.01)
+    assert np.diff(uq.KernelDensity(clustered).cdf(np.array([1.0, 9.0]))) < 0.002

@@ -114,3 +114,14 @@ def test_progress_bar(capsys):
 def test_bad_options_are_named(options):
     with pytest.raises(uq.InputError, match=next(iter(options))):
         uq.propagate(lambda x: x[0], normals(1), 100, key=0, **options)
+
+
+def test_histogram_bins_are_equal_even_if_the_first_chunk_is_flat():
+    result = uq.propagate(
+        lambda x: 1e4 * jnp.maximum(x[0] - 4.6, 0), normals(1), 3 * 10**6, key=0, bins=10
+    )
+    y = 1e4 * np.maximum(uq.sample(normals(1), 3 * 10**6, key=0)[:, 0] - 4.6, 0)
+    edges = result.histogram.edges
+    assert not y[:65536].any() and y.max() < edges[-1] < 1.1 * y.max()
+    assert_allclose(np.diff(edges), edges[1])
+    assert_array_equal(result.histogram.counts, np.histogram(y, edges)[0])

@@ -149,3 +149,13 @@ def test_failure_policies():
 def test_names_stay_text_in_html():
     html = uq.sobol(summed, uq.Inputs({"<script>": uq.Normal(0, 1)}), n=64)._repr_html_()
     assert "<script>" not in html and "&lt;script&gt;" in html
+
+
+def test_a_failure_value_applies_under_jit():
+    mean = jax.jit(lambda: uq.moments(fails_above_half, uniforms(2), n=1024, on_failure=1).mean)
+    assert mean() == pytest.approx(0.625, abs=1e-3)
+
+
+def test_a_constant_output_leaves_other_gradients_finite():
+    model = fitted(lambda x: np.c_[0 * x[:, 0], abs(x[:, 0] - 0.4)], uniforms(1), 20)
+    assert np.isfinite(jax.grad(lambda x: model.predict(x).interval().high[1])(np.array([0.3])))

@@ -1,5 +1,6 @@
 import math
 
+import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from helpers import fitted, uniforms
 
 import jaxuq as uq
+from jaxuq._core.tracing import trace
 
 settings = {}
 
@@ -80,3 +82,51 @@ def test_a_black_box_is_called_once_for_each_point():
     calls = []
     uq.propagate(uq.BlackBox(lambda x: calls.append(x) or x[0]), uniforms(2), 300, key=0)
     np.testing.assert_array_equal(calls, uq.sample(uniforms(2), 300, key=0))
+
+
+def drift(t, y, rate):
+    return -settings["gain"] * rate * y
+
+
+def solved(x):
+    term, solver = diffrax.ODETerm(drift), diffrax.Tsit5()
+    return uq.checked(diffrax.diffeqsolve(term, solver, 0.0, 1.0, 0.05, 1.0, x[0], throw=False))[0]
+
+
+@jax.jit
+def compiled(x):
+    return jnp.exp(-settings["gain"] * x[0])
+
+
+@pytest.mark.parametrize("function", [solved, compiled])
+def test_inner_caches_do_not_hide_an_edit(function):
+    for gain in 1.0, 2.0:
+        settings["gain"] = gain
+        assert mean_of(function) == pytest.approx(-np.expm1(-gain) / gain, rel=1e-3)
+    assert trace(function, (1,)).func == trace(function, (1,)).func
+
+
+def test_a_corrected_derivative_rule_is_used():
+    def slope(claimed):
+        same = jax.custom_vjp(lambda y: 1.0 * y)
+        same.defvjp(lambda y: (y, None), lambda _, cotangent: (claimed * cotangent,))
+        return jax.grad(
+            lambda m: uq.moments(lambda x: same(x[0]), uq.Inputs({"a": uq.Normal(m, 1)}), n=64).mean
+        )(0.0)
+
+    assert (slope(5.0), slope(1.0)) == pytest.approx((5, 1))
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (lambda x: x[0] + x[1], "index 1 is out of bounds"),
+        (lambda a, b: a + b, "one array of shape"),
+        (lambda x: x[:, 0], "one array of shape"),
+        (lambda x: {"y": x[0]}, "one array"),
+        (lambda x: 1j * x[0], "complex"),
+    ],
+)
+def test_mistakes_in_a_function_are_named(function, message):
+    with pytest.raises(uq.InputError, match=message):
+        mean_of(function)

@@ -45,8 +45,12 @@ def backend(*trees: Any) -> Any:
 def as_floats(name: str, value: Any) -> Any:
     """`value` as a float64 array: a NumPy one unless it is being traced."""
     if not isinstance(value, np.ndarray) and is_traced(value):
-        return _TRACED.asarray(value, dtype=float)
+        if _TRACED.iscomplexobj(value := _TRACED.asarray(value)):
+            raise InputError(f"{name} must be real, but it is complex.")
+        return value.astype(float)
     try:
+        if getattr(getattr(value, "dtype", None), "kind", "f") in "mM":
+            raise TypeError("it holds dates or durations, whose unit is unclear")
         if value is None or np.iscomplexobj(value):
             raise TypeError("it is None" if value is None else "it is complex")
         if isinstance(value, np.ma.MaskedArray):
@@ -69,6 +73,12 @@ def first_bad_row(values: Float[np.ndarray, "n ..."]) -> tuple[int, int, int] | 
 def typical(values: Float[Array, "n ..."]) -> Float[Array, "..."]:
     """The mean, exact for a constant. Squares about it keep their digits under a large offset."""
     return backend(values).asarray(values[0] + (values - values[:1]).mean(axis=0))
+
+
+def safe_sqrt(variance: Float[Array, "..."]) -> Float[Array, "..."]:
+    """With derivative 0 at 0, so that one constant output does not make every gradient NaN."""
+    xp = backend(variance)
+    return xp.sqrt(xp.where(variance == 0, 1, variance)) * (variance != 0)
 
 
 def bucket(size: int, least: int = 16) -> int:

@@ -26,7 +26,7 @@ Outcome = TypeVar("Outcome")
 # A block's intermediates stay in a CPU's cache. An accelerator takes a whole chunk at once.
 _CPU_BLOCK = 256
 # Each size is one compilation. The last is the most that is ever evaluated in one call.
-CHUNK_SIZES = (1, 256, 1024, 4096, 16384, 65536)
+CHUNK_SIZES = (1, 16, 256, 1024, 4096, 16384, 65536)
 _WORKERS = min(os.cpu_count() or 1, 8)
 
 
@@ -36,7 +36,7 @@ class HostKernel:
 
     function: Callable[[np.ndarray], np.ndarray]
 
-    def __call__(self, rows: np.ndarray) -> np.ndarray:
+    def __call__(self, rows: Any) -> np.ndarray:
         return self.function(rows)
 
 
@@ -93,8 +93,9 @@ def in_parallel(
 
 def evaluate(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
     """Apply `kernel` to every row. The result is on the host, unless anything is traced."""
-    traced = is_traced(kernel, rows) or inside_a_trace()
-    if not isinstance(kernel, HostKernel) and (traced or not len(rows) or _on_accelerator(rows)):
+    if isinstance(kernel, HostKernel):
+        return kernel(rows)
+    if under_a_trace(kernel, rows) or not len(rows) or _on_accelerator(rows):
         return _map_blocks(kernel, rows)
     host_rows = np.asarray(rows)
     size = chunk_size(len(rows))
@@ -111,6 +112,6 @@ def _on_accelerator(rows: Array) -> bool:
     return isinstance(rows, jax.Array) and all(d.platform != "cpu" for d in rows.devices())
 
 
-def inside_a_trace() -> bool:
-    """Under jit, even a call on concrete values returns a tracer."""
-    return is_traced(jax.device_put(0.0))
+def under_a_trace(*values: Any) -> bool:
+    """Whether a compiled call would return tracers: under jit it does for any `values`."""
+    return is_traced(values) or is_traced(jax.device_put(0.0))

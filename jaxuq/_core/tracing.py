@@ -1,6 +1,7 @@
 """Users' functions as kernels: traced afresh on every use, compiled once for each program."""
 
 import hashlib
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import Literal
+from jax.extend.core import Literal, Var
 from jax.tree_util import Partial
 from jaxtyping import Float
 
-from .arrays import Array, as_floats
+from .arrays import Array, as_floats, is_traced
 from .errors import InputError
 from .evaluate import Kernel
 
@@ -22,6 +23,12 @@ _NOT_TRACEABLE = (
     jax.errors.TracerIntegerConversionError,
     jax.errors.NonConcreteBooleanIndexError,
 )
+
+
+# Part of the key of all JAX's caches. A new value keeps an inner scan, jit or diffrax solve from
+# reusing a trace that was made before a global was edited.
+_TRACE_NUMBER = jax.make_user_context(0)
+_TRACES = itertools.count(1)
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,8 @@ class BlackBox:
     vectorized: bool = False
 
     def __call__(self, x: Float[Array, "*n d"]) -> Float[np.ndarray, "..."]:
+        if is_traced(x):
+            raise InputError("A BlackBox cannot be used under jit, vmap or grad.")
         points = np.array(x, dtype=float, ndmin=2)  # a copy, which the function may overwrite
         results = self.function(points) if self.vectorized else [self.function(p) for p in points]
         values = as_floats("The model's output", results)
@@ -89,24 +98,65 @@ def _unprinted_in(program: Any) -> Iterator[Any]:
     yield from _unprinted(list(jaxpr.outvars))
     for equation in jaxpr.eqns:
         yield from _unprinted([*equation.invars, *equation.params.values()])
-        yield equation.params.get("callback")
+        callback = equation.params.get("callback")
+        # Equinox makes new callbacks on every trace, which only ever raise errors.
+        origin = getattr(getattr(callback, "callback_func", None), "__module__", None)
+        yield None if origin == "equinox._errors" else callback
+
+
+def _fingerprint(closed: Any) -> tuple[Any, ...]:
+    return (str(closed.jaxpr), *_unprinted_in(closed))
+
+
+def _derivative_fingerprint(closed: Any, point: Any) -> tuple[Any, ...]:
+    """A custom derivative rule shows only in the program that uses it."""
+
+    def total(constants: list[Array], x: Array) -> Array:
+        return jax.core.eval_jaxpr(closed.jaxpr, constants, x)[0].sum()
+
+    try:
+        return _fingerprint(jax.make_jaxpr(jax.grad(total, argnums=1))(closed.consts, point))
+    except Exception:  # it has no derivative, so no stale one can be used
+        return ()
+
+
+def _check_indexing(jaxpr: Any, shape: tuple[int, ...]) -> None:
+    """JAX answers x[5] of three inputs with the last, and says nothing."""
+    written = {}  # indices as the user wrote them, before negative ones are wrapped
+    for equation in jaxpr.eqns:
+        name, operands = equation.primitive.name, equation.invars
+        if name == "select_n" and isinstance(operands[1], Literal) and isinstance(operands[2], Var):
+            written[equation.outvars[0]] = operands[1].val
+        elif (
+            name == "dynamic_slice"
+            and operands[0] is jaxpr.invars[0]
+            and isinstance(operands[1], Var)
+        ):
+            index = written.get(operands[1], 0)
+            if not -shape[0] <= index < shape[0]:
+                raise IndexError(f"index {index} is out of bounds")
 
 
 def trace(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Kernel:
     """The kernel that applies `function`, as it is now, to each row of the given shape."""
     if not callable(function):
         raise InputError(f"model must be a function or a surrogate, not {type(function).__name__}.")
+    point = jax.ShapeDtypeStruct(shape, float)
     try:
-        # A new lambda defeats JAX's own cache, which would miss an edited global.
-        closed = jax.make_jaxpr(lambda x: as_floats("The model's output", function(x)))(
-            jax.ShapeDtypeStruct(shape, float)
-        )
-    except (*_NOT_TRACEABLE, TypeError) as error:
-        if not isinstance(error, _NOT_TRACEABLE) and "JAX arrays are immutable" not in str(error):
-            raise
+        with _TRACE_NUMBER(next(_TRACES)):
+            closed = jax.make_jaxpr(lambda x: as_floats("The model's output", function(x)))(point)
+            fingerprint = _fingerprint(closed)
+            if "custom_jvp" in fingerprint[0] or "custom_vjp" in fingerprint[0]:
+                fingerprint += _derivative_fingerprint(closed, point)
+        _check_indexing(closed.jaxpr, shape)
+    except (*_NOT_TRACEABLE, TypeError, IndexError) as error:
+        if isinstance(error, _NOT_TRACEABLE) or "JAX arrays are immutable" in str(error):
+            raise InputError(
+                "JAX cannot trace this function. Write it with jax.numpy and without Python "
+                "branches on its argument, or wrap it as uq.BlackBox(f)."
+            ) from error
         raise InputError(
-            "JAX cannot trace this function. Write it with jax.numpy and without Python "
-            "branches on its argument, or wrap it as uq.BlackBox(f)."
+            f"The function must take one array of shape {shape} and return one array "
+            f"(inputs.unpack(x) gives a point's values by name), but it raised: {error}"
         ) from error
-    program = _Program((str(closed.jaxpr), *_unprinted_in(closed)), closed.jaxpr)
-    return Partial(program, list(closed.consts))
+    return Partial(_Program(fingerprint, closed.jaxpr), list(closed.consts))

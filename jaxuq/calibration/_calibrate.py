@@ -8,7 +8,7 @@ from jaxuq._core.arrays import as_floats
 from jaxuq._core.errors import InputError, check_count, check_type, listing, warn
 from jaxuq._core.random import Key, generator
 from jaxuq.inputs import Constant, Discrete, Inputs, Marginal
-from jaxuq.surrogates import Subject, output_shape
+from jaxuq.surrogates import Subject, in_output_order, output_shape
 
 from ._likelihood import GaussianNoise, Target
 from ._nuts import NUTS
@@ -75,6 +75,8 @@ def calibrate(
 
 def _target(subject: Subject, observed: Any, noise: GaussianNoise) -> Target:
     shape = output_shape(subject.kernel, len(subject.inputs))
+    if subject.surrogate is not None:
+        observed = in_output_order(observed, subject.surrogate.output_names)
     data = as_floats("observed", observed)
     if not data.shape and shape == (1,):
         data = data[None]
@@ -116,7 +118,5 @@ def _doubts(
         doubts.append(f"The model failed at {failures} points, which were rejected.")
     if divergences:
         cause = "failed points also cause" if failures else "may bias the draws"
-        doubts.append(
-            f"{divergences} steps diverged, which {cause}. Try uq.NUTS(target_accept=0.99)."
-        )
+        doubts.append(f"{divergences} steps diverged, which {cause}. Raise NUTS's target_accept.")
     return doubts

@@ -80,7 +80,7 @@ class Target(eqx.Module):
         misfit += (self.scatter / noise + (self.repeats - 1) * jnp.log(noise)).sum()
         value = (misfit + u @ u) / 2
         # A wild step early in warm-up can overflow the prior's own map, which is not the model.
-        failed = ~jnp.isfinite(mean).all() & (abs(u) < _PRIOR_REACH).all()
+        failed = ~jnp.isfinite(mean).all() & (jnp.abs(u) < _PRIOR_REACH).all()
         return jnp.where(jnp.isfinite(value), value, jnp.inf), failed
 
 

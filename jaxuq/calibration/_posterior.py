@@ -57,7 +57,8 @@ class Posterior(Result):
         values = np.sort(self[name], axis=None)
         if is_constant(values):
             return [(float(values[0]), float(values[-1]))]
-        density = _log_density(values)
+        # A density needs more smoothing than a distribution function, or noise would split it.
+        density = KernelDensity(values, smoothing=1.3 * len(values) ** (2 / 15)).log_pdf(values)
         inside = np.r_[False, density >= np.quantile(density, 1 - level, method="lower"), False]
         starts, stops = np.flatnonzero(np.diff(inside)).reshape(-1, 2).T
         return list(zip(values[starts].tolist(), values[stops - 1].tolist(), strict=True))
@@ -76,20 +77,6 @@ class Posterior(Result):
 
         axes = {"chain": np.arange(self.draws.shape[0]), "draw": np.arange(self.draws.shape[1])}
         return xr.Dataset({name: (tuple(axes), self[name]) for name in self.names}, coords=axes)
-
-
-def _log_density(ordered: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
-    """The density at each draw, up to a factor. Separated modes each get their own bandwidth."""
-    n, least = len(ordered), max(len(ordered) // 100, 10)
-    if is_constant(ordered):
-        return np.full(n, np.inf)
-    gaps = np.diff(ordered[least : n - least])
-    if len(gaps) and gaps.max() > 0.5 * ordered[least : n - least].std():
-        return np.concatenate(
-            [_log_density(part) for part in np.split(ordered, [least + gaps.argmax() + 1])]
-        )
-    # A density needs more smoothing than a distribution function, or noise would split it.
-    return np.log(n) + KernelDensity(ordered, smoothing=1.3 * n ** (2 / 15)).log_pdf(ordered)
 
 
 def diagnostics(draws: Float[np.ndarray, "chains draws d"]) -> tuple[np.ndarray, np.ndarray]:

@@ -29,12 +29,16 @@ class Start(NamedTuple):
 class _Surface:
     def __init__(self, target: Target) -> None:
         self.target, self.failures = jax.device_put(target), 0
+        # The most probable point seen at which only the gradient failed, and its potential.
+        self.slopeless = np.inf, np.zeros(target.dimension)
 
     def __call__(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         (value, failed), gradient = jax.device_get(_value_and_gradient(self.target, u))
         self.failures += bool(failed)
         if np.isfinite(value) and np.isfinite(gradient).all():
             return float(value), gradient
+        if value < self.slopeless[0]:
+            self.slopeless = float(value), u
         return np.inf, np.zeros_like(u)
 
     def laplace_scale(self, u: np.ndarray) -> np.ndarray:
@@ -94,6 +98,12 @@ def find_start(target: Target, chains: int, rng: np.random.Generator) -> Start:
     seeds = np.unique(np.r_[np.argsort(values)[: min(4, len(usable))], usable[:4]])
     optima = sorted((surface.descend(draws[seed], floor) for seed in seeds), key=lambda o: o[0])
     lowest, centre = optima[0]
+    if surface.slopeless[0] < lowest + _NEGLIGIBLE + width:
+        raise ModelFailure(
+            f"The model is finite at {target.parameters(surface.slopeless[1]).tolist()}, but its "
+            "gradient is not, so NUTS would miss part of the posterior. The usual cause is a root "
+            "or logarithm of zero or less, even in the branch of jnp.where that is not taken."
+        )
     scale = surface.laplace_scale(centre)
     distinct: list[np.ndarray] = []
     for value, u in optima:

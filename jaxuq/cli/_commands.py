@@ -45,9 +45,9 @@ def fit_table(
         error = model.output_errors.ravel()[column]
         rmse = np.sqrt(error * data[name].var())
         print(f"\n{name}: cross-validated error {error:.3g} of the variance (RMSE {rmse:.3g})")
-        print(f"Sobol sensitivity indices of {name}:")
-        shares = indices.to_pandas()[["first", "total"]].iloc[column :: len(targets)]
-        print(shares.set_axis(names).clip(lower=0).to_string(float_format="{:.3f}".format))
+        shares = indices.to_pandas().iloc[column :: len(targets)].set_axis(names).clip(0, 1)
+        print("Sobol sensitivity indices, as shares of the variance that the surrogate explains:")
+        print(shares.to_string(float_format="{:.3f}".format))
     if model.inputs.copula is not None:
         print(
             "\nThe inputs are correlated: `first` is the share of the variance that an input "

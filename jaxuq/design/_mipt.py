@@ -36,15 +36,9 @@ class MIPT(Design):
         rng = generator(key)
         known = np.empty((0, len(inputs.varying)))
         if self.existing is not None:
-            x = np.asarray(as_rows(self.existing, inputs.names)[0])
-            # Points on an end of a support have infinite scores, which a copula cannot mix.
-            z = np.column_stack(
-                [m.to_normal(c) for m, c in zip(inputs.marginals, x.T, strict=True)]
-            )
-            z = np.clip(z, -8, 8)
-            known = HOST.ndtr(inputs.copula.decorrelate(z) if inputs.copula else z)[
-                :, inputs.varying
-            ]
+            z = inputs.scores(as_rows(self.existing, inputs.names)[0])
+            u = z if inputs.copula is None else inputs.copula.decorrelate(z)
+            known = HOST.ndtr(u)[:, inputs.varying]
         if len(known) + n > _MOST_POINTS:
             raise InputError(
                 f"MIPT places at most {_MOST_POINTS:,} points; use uq.SobolSequence()."

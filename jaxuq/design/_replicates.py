@@ -10,7 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import HOST, Array
+from jaxuq._core.arrays import HOST, Array, safe_sqrt
 from jaxuq._core.errors import InputError, check_count
 from jaxuq._core.random import Key, generator
 from jaxuq._core.results import Interval
@@ -23,8 +23,8 @@ REPLICATES = 16
 def replicate_size(n: int) -> int:
     """The points in each replicate: a power of two, which Sobol points need to be balanced."""
     size = 1 << (-(-check_count("n", n, 2 * REPLICATES) // REPLICATES) - 1).bit_length()
-    if size > 2**30:
-        raise InputError(f"n must be at most {REPLICATES * 2**30:,}, not {n:,}.")
+    if size * REPLICATES > 2**30:
+        raise InputError(f"n must be at most {2**30:,}, not {n:,}.")
     return size
 
 
@@ -45,7 +45,7 @@ def replicate_batches(
 
 
 def standard_error(estimates: Float[Array, "replicates ..."]) -> Float[Array, "..."]:
-    return estimates.std(axis=0, ddof=1) / REPLICATES**0.5
+    return safe_sqrt(estimates.var(axis=0, ddof=1) / REPLICATES)
 
 
 def confidence_interval(value: Array, error: Array, level: float) -> Interval:

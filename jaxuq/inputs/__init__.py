@@ -13,12 +13,12 @@ from ._closed_form import (
     Weibull,
 )
 from ._copula import GaussianCopula, rank_scores
-from ._density import KernelDensity, is_constant
+from ._density import KernelDensity, compressed_scale, is_constant
 from ._discrete import Constant, Discrete
 from ._foreign import as_marginal
 from ._inputs import Inputs, check_inputs
 from ._marginal import Marginal
-from ._points import as_points, as_rows
+from ._points import as_points, as_rows, column_labels
 from ._shaped import Beta, Gamma, Student
 
 __all__ = [
@@ -45,6 +45,8 @@ __all__ = [
     "as_points",
     "as_rows",
     "check_inputs",
+    "column_labels",
+    "compressed_scale",
     "is_constant",
     "rank_scores",
 ]

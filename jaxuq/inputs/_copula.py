@@ -1,6 +1,6 @@
 """Dependence between inputs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -9,14 +9,14 @@ from jaxtyping import Float
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array, as_floats, backend, is_traced
-from jaxuq._core.errors import InputError
+from jaxuq._core.errors import InputError, listing
 
+from . import _nataf
 from ._density import is_constant
-from ._discrete import Constant
+from ._discrete import Discrete
 from ._foreign import as_marginal
-from ._marginal import Marginal
+from ._points import as_rows, column_labels
 
-_HERMITE_TERMS = 200
 _SIGNIFICANCE = 0.01
 
 
@@ -42,7 +42,7 @@ def _correlation_matrix(value: Any, kind: str = "correlation") -> Float[Array, "
 
 @storable
 class GaussianCopula(eqx.Module):
-    """Inputs whose normal scores have this correlation matrix, in the inputs' order.
+    """Inputs whose normal scores have this correlation matrix, in the inputs' order or labelled.
 
     That is not the Pearson correlation of the inputs themselves unless they are normal: see
     `from_pearson` and `from_spearman`.
@@ -50,8 +50,10 @@ class GaussianCopula(eqx.Module):
 
     correlation: Float[Array, "d d"]
     factor: Float[Array, "d d"] = eqx.field(repr=False)
+    labels: tuple[str, ...] | None = eqx.field(static=True)
 
-    def __init__(self, correlation: Any) -> None:
+    def __init__(self, correlation: Any, labels: Sequence[str] | None = None) -> None:
+        self.labels = _labels(correlation) if labels is None else tuple(labels)
         self.correlation = _correlation_matrix(correlation)
         if not is_traced(correlation):
             least = np.linalg.eigvalsh(self.correlation)[0]
@@ -66,68 +68,61 @@ class GaussianCopula(eqx.Module):
     def from_spearman(cls, correlation: Any) -> "GaussianCopula":
         """The copula with these rank correlations."""
         ranks = _correlation_matrix(correlation, "Spearman correlation")
-        return cls(2 * backend(ranks).sin(np.pi / 6 * ranks))
+        return cls(2 * backend(ranks).sin(np.pi / 6 * ranks), _labels(correlation))
 
     @classmethod
     def from_pearson(cls, correlation: Any, marginals: Any) -> "GaussianCopula":
-        """The copula that gives `marginals` (a dict or a list) these linear correlations."""
-        target = np.asarray(_correlation_matrix(correlation, "Pearson correlation"))
-        named = dict(marginals if isinstance(marginals, Mapping) else enumerate(marginals))
-        if len(named) != len(target):
-            raise InputError(
-                f"There are {len(named)} marginals for {len(target)} correlated inputs."
-            )
+        """The copula that gives `marginals` (a dict, list or `Inputs`) these correlations."""
+        target, labels = (
+            _correlation_matrix(correlation, "Pearson correlation"),
+            _labels(correlation),
+        )
+        if hasattr(marginals, "marginals"):
+            marginals = dict(zip(marginals.names, marginals.marginals, strict=True))
+        by_name = isinstance(marginals, Mapping)
+        named: dict[Any, Any] = dict(marginals if by_name else enumerate(marginals))
         names = list(named)
+        target = np.asarray(target[_places(labels if by_name else None, names, len(target))])
         rows, columns = np.nonzero(np.triu(target, 1))
-        spectra = np.zeros((len(names), _HERMITE_TERMS))
+        spectra = np.zeros((len(names), _nataf.TERMS))
         for index in np.union1d(rows, columns):
-            spectra[index] = _hermite_spectrum(as_marginal(named[names[index]]), names[index])
-        # Mehler's formula makes the Pearson correlation a power series in the copula's.
-        series = np.c_[np.zeros(len(rows)), spectra[rows] * spectra[columns]].T
-        wanted = target[rows, columns]
-
-        def pearson(rho: np.ndarray) -> np.ndarray:
-            return np.polynomial.polynomial.polyval(rho, series, tensor=False)
-
-        low, high = -np.ones(len(rows)), np.ones(len(rows))
-        least, most = pearson(low), pearson(high)
+            if (spectrum := _nataf.hermite_spectrum(as_marginal(named[names[index]]))) is None:
+                raise InputError(
+                    f"Input {names[index]!r} has no Pearson correlation, since its variance is "
+                    "zero or infinite. Use GaussianCopula.from_spearman."
+                )
+            spectra[index] = spectrum
+        wanted, products = target[rows, columns], spectra[rows] * spectra[columns]
+        least, most = (_nataf.linear_correlation(products, end) for end in (-1.0, 1.0))
         for pair in np.flatnonzero((wanted <= least) | (wanted >= most)):
             raise InputError(
                 f"Inputs {names[rows[pair]]!r} and {names[columns[pair]]!r} cannot have Pearson "
                 f"correlation {wanted[pair]}: their marginals allow {least[pair]:.5f} to "
                 f"{most[pair]:.5f}."
             )
-        for _ in range(52):
-            middle = (low + high) / 2
-            short = pearson(middle) < wanted
-            low, high = np.where(short, middle, low), np.where(short, high, middle)
-        solved = np.eye(len(names))
-        solved[rows, columns] = solved[columns, rows] = low
-        return cls(solved)
+        return cls(_nataf.normal_correlation(spectra, target), names if by_name else labels)
 
     @classmethod
     def from_data(cls, x: Any) -> "GaussianCopula":
         """The correlation of normal scores, within groups of columns shown to be dependent.
 
-        Chance correlations would bias every sensitivity index, so columns that no pair links at
-        the 1% level (over all pairs) are independent.
+        Chance correlations would bias every sensitivity index, so columns are independent unless
+        a test at the 1% level says otherwise.
         """
-        x = as_floats("x", x)
-        if x.ndim != 2 or not len(x) or not np.isfinite(x).all():
-            raise InputError("x must be a table of finite numbers, of shape (n, d).")
-        count, width = x.shape
-        scores = np.column_stack([rank_scores(column) for column in x.T])
-        sample = scores.T @ scores
-        limit = -HOST.ndtri(_SIGNIFICANCE / max(1, width * (width - 1)))
-        linked = (abs(sample) > np.tanh(limit / np.sqrt(max(count - 3, 1e-9)))) & (count > 4)
-        np.fill_diagonal(linked, True)
-        for _ in range(width.bit_length()):
-            linked = linked.astype(float) @ linked > 0
-        correlation = np.where(linked, sample, 0.0)
-        # Repeated columns, or more columns than rows, leave the sample matrix singular.
+        rows, names = as_rows(x)
+        scores = np.column_stack([rank_scores(column) for column in rows.T])
+        correlation = scores.T @ scores
+        correlation = _before_ties(correlation * _dependent_groups(correlation, len(rows)), scores)
         np.fill_diagonal(correlation, 1.0)
-        shrink = max(0.0, 1e-6 - np.linalg.eigvalsh(correlation)[0])
-        return cls((1 - shrink) * correlation + shrink * np.eye(width))
+        # Repeated columns, ties, or more columns than rows can leave the matrix singular.
+        least = np.linalg.eigvalsh(correlation)[0]
+        shrink = (1e-6 - least) / (1 - least) if least < 1e-6 else 0.0
+        correlation = (1 - shrink) * correlation + shrink * np.eye(len(names))
+        return cls(correlation, names if column_labels(x) else None)
+
+    def in_order_of(self, names: Sequence[str]) -> "GaussianCopula":
+        places = _places(self.labels, names, len(self.correlation))
+        return self if self.labels is None else GaussianCopula(self.correlation[places])
 
     def correlate(self, u: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
         return u @ self.factor.T
@@ -151,23 +146,47 @@ def rank_scores(column: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     return scores / np.linalg.norm(scores)
 
 
-def _hermite_spectrum(marginal: Marginal, name: Any) -> Float[np.ndarray, " terms"]:
-    """The standardised input's coefficients on Hermite polynomials of its normal score."""
-    u = np.linspace(-24, 24, 12289)
-    root_weights = np.exp(-(u**2) / 4)
-    root_weights /= np.linalg.norm(root_weights)
-    x = marginal.from_normal(u)
-    with np.errstate(all="ignore"):
-        deviation = (x - x @ root_weights**2) * root_weights
-        deviation /= np.linalg.norm(deviation)
-    if isinstance(marginal, Constant) or not (deviation[abs(u) > 11] ** 2).sum() < 1e-4:
-        raise InputError(
-            f"Input {name!r} has no Pearson correlation, since its variance is zero or infinite. "
-            "Use GaussianCopula.from_spearman."
-        )
-    spectrum = np.empty(_HERMITE_TERMS)
-    before, current = np.zeros_like(u), root_weights
-    for degree in range(_HERMITE_TERMS):
-        before, current = current, (u * current - degree**0.5 * before) / (degree + 1) ** 0.5
-        spectrum[degree] = current @ deviation
-    return spectrum
+def _dependent_groups(correlation: Float[np.ndarray, "d d"], rows: int) -> np.ndarray:
+    """Which pairs of columns lie in one group, joined by correlations too large for chance."""
+    width = len(correlation)
+    z = np.arctanh(np.clip(correlation, -1 + 1e-12, 1 - 1e-12)) * max(rows - 3, 0) ** 0.5
+    linked = abs(z) > -HOST.ndtri(_SIGNIFICANCE / max(1, width * (width - 1)))
+    np.fill_diagonal(linked, True)
+    for _ in range(width.bit_length()):
+        linked = linked.astype(float) @ linked > 0
+    # Many modest correlations can be beyond chance together, though none is alone.
+    rest = z[np.triu(~linked) & (z != 0)]
+    return linked | (len(rest) > 0 and HOST.chdtrc(len(rest), rest @ rest) < _SIGNIFICANCE / 2)
+
+
+def _before_ties(
+    correlation: Float[np.ndarray, "d d"], scores: Float[np.ndarray, "n d"]
+) -> Float[np.ndarray, "d d"]:
+    """Repeated values weaken the correlation of scores, and sampling would weaken it again."""
+    spectra = np.tile(np.eye(1, _nataf.TERMS), (len(correlation), 1))
+    tied = False
+    for column in np.flatnonzero(np.count_nonzero(correlation, axis=0) > 1):
+        levels, counts = np.unique(scores[:, column], return_counts=True)
+        if counts.max() >= max(5, len(scores) / 20):
+            spectra[column], tied = _nataf.hermite_spectrum(Discrete(levels, counts)), True
+    return _nataf.normal_correlation(spectra, correlation) if tied else correlation
+
+
+def _labels(matrix: Any) -> tuple[str, ...] | None:
+    labels = column_labels(matrix)
+    if labels is not None and list(map(str, getattr(matrix, "index", labels))) not in (
+        list(labels),
+        list(map(str, range(len(labels)))),
+    ):
+        raise InputError("The rows and columns of the correlation matrix are in different orders.")
+    return None if labels is None else tuple(labels)
+
+
+def _places(labels: Sequence[str] | None, names: Sequence[Any], size: int) -> Any:
+    """The index that puts a matrix with these labels in the order of `names`."""
+    if size != len(names):
+        raise InputError(f"The copula joins {size} inputs, but there are {len(names)}.")
+    if labels is not None and set(labels) != set(names):
+        raise InputError(f"The correlations are of {listing(labels)}, not of {listing(names)}.")
+    order = [labels.index(name) for name in names] if labels else list(range(size))
+    return np.ix_(order, order)

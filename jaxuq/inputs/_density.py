@@ -10,12 +10,15 @@ from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array, Scalar, as_floats, first_bad_row
 from jaxuq._core.errors import InputError
 
+from ._closed_form import Uniform
 from ._discrete import Constant, Discrete
 from ._marginal import Marginal
-from ._tabulated import STEP, Tabulated, Unbounding
+from ._tabulated import Tabulated, Unbounding
 
-_CELLS = 2048
-_NORMAL_GRID = np.arange(-5, 5 + STEP / 2, STEP)
+_CELLS = 8192
+# Fine, because the one step that crosses a gap in the data spreads its mass over the gap.
+_STEP = 1 / 256
+_NORMAL_GRID = np.arange(-5, 5 + _STEP / 2, _STEP)
 _FEW_LEVELS = 12
 
 
@@ -24,8 +27,9 @@ class KernelDensity(Marginal):
     """A Gaussian kernel density estimate, reflected at `low` and `high`.
 
     By default the ends lie one typical gap beyond the extreme data, since mass farther out would
-    make every analysis extrapolate the surrogate. Smoothing is done on a compressed scale, so
-    skewed data and outliers keep their shape. `smoothing` multiplies the bandwidth.
+    make every analysis extrapolate the surrogate. Smoothing is done on a compressed scale, and is
+    narrower where data crowd, so skew and clusters survive. A value that fills a twentieth of the
+    rows keeps its mass. `smoothing` multiplies the bandwidth.
     """
 
     table: Tabulated
@@ -43,25 +47,20 @@ class KernelDensity(Marginal):
         if not 0 < smoothing < math.inf:
             raise InputError(f"smoothing must be positive, not {smoothing}.")
         values = np.sort(values)
-        scale = _compressed_scale(values, low)
+        scale = compressed_scale(values, positive=low is None or low > 0)
         t = scale.forward(values, HOST)[0]
         gap = (t[-1] - t[0]) / (len(t) - 1)
-        near = scale.inverse(np.array([t[0] - gap, t[-1] + gap]), HOST)
-        if low is None:
-            # Data that never change sign are most likely a quantity that cannot.
-            low = float(max(near[0], 0.0) if values[0] >= 0 else near[0])
-        if high is None:
-            high = float(min(near[1], 0.0) if values[-1] <= 0 else near[1])
+        near = _keeping_sign(values, *scale.inverse(np.array([t[0] - gap, t[-1] + gap]), HOST))
+        low, high = near[0] if low is None else low, near[1] if high is None else high
         if not -math.inf < low <= values[0] or not values[-1] <= high < math.inf:
             raise InputError("low and high must be finite and enclose the data.")
         first, last = scale.forward(np.array([low, high]), HOST)[0]
-        edges = np.linspace(first, last, _CELLS + 1)
-        cdf = _smoothed_cdf(t, edges, smoothing * _bandwidth(t))
-        x = scale.inverse(np.interp(HOST.ndtr(_NORMAL_GRID), cdf, edges), HOST)
+        cdf, where = _smoothed_cdf(t, first, last, smoothing)
+        x = scale.inverse(np.interp(HOST.ndtr(_NORMAL_GRID), cdf, where), HOST)
         share = np.clip((x - low) / (high - low), 1e-300, 1 - 1e-16)
-        # Rounding can flatten the ends, and the spline needs a strict rise.
-        knots = np.maximum.accumulate(HOST.logit(share)) + 1e-10 * _NORMAL_GRID
-        self.table = Tabulated.through(Unbounding.of(low, high), _NORMAL_GRID[0], knots)
+        # The spline needs a strict rise, which a repeated value or rounding would deny it.
+        knots = np.maximum.accumulate(HOST.logit(share)) + 1e-9 * _NORMAL_GRID
+        self.table = Tabulated.through(Unbounding.of(low, high), _NORMAL_GRID[0], _STEP, knots)
 
     @property
     def support(self) -> tuple[Scalar, Scalar]:
@@ -80,48 +79,93 @@ class KernelDensity(Marginal):
         return self.table._log_pdf(x, xp)
 
 
-def _spread(values: Float[np.ndarray, " n"]) -> float:
-    quartiles = np.ptp(np.quantile(values, [0.25, 0.75])) / 1.349
-    return min(values.std(), quartiles) or values.std()
+def _spread(ordered: Float[np.ndarray, " n"]) -> float:
+    quarter = len(ordered) // 4
+    quartiles = (ordered[-1 - quarter] - ordered[quarter]) / 1.349
+    std = ordered.std()
+    return min(std, quartiles) if quartiles > 1e-8 * std else std
 
 
-def _compressed_scale(values: Float[np.ndarray, " n"], low: float | None) -> Unbounding:
+def compressed_scale(ordered: Float[np.ndarray, " n"], positive: bool = True) -> Unbounding:
     """Logarithmic for positive data that it makes more symmetric, else so in the tails alone."""
 
     def skew(column: np.ndarray) -> float:
-        return abs(np.mean(((column - column.mean()) / column.std()) ** 3))
+        standard = (column - column.mean()) / column.std()
+        return abs(standard**2 @ standard) / len(column)
 
-    positive = values[0] > 0 and (low is None or low > 0)
-    if positive and values[-1] > 10 * values[0] and skew(values) > max(1, skew(np.log(values))):
+    wide = positive and ordered[0] > 1e-30 * ordered[-1] > 0 and ordered[-1] > 10 * ordered[0]
+    if wide and skew(ordered) > max(1, skew(np.log(ordered))):
         return Unbounding.of(0, math.inf)
-    return Unbounding.of(-math.inf, math.inf, float(np.median(values)), 3 * _spread(values))
+    return Unbounding.of(-math.inf, math.inf, ordered[len(ordered) // 2], 3 * _spread(ordered))
 
 
-def _bandwidth(values: Float[np.ndarray, " n"]) -> float:
+def _bandwidths(ordered: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     # The rate that suits a distribution function. Silverman's n^(-1/5) suits a density, and
     # would inflate every variance by 13% at 100 rows.
-    return 0.9 * _spread(values) * len(values) ** (-1 / 3)
+    n = len(ordered)
+    neighbours = min(max(round(n ** (2 / 3)), 1), n // 2)
+    spans = np.pad(ordered[neighbours:] - ordered[:-neighbours], neighbours, constant_values=np.inf)
+    crowded = np.minimum(spans[:n], spans[neighbours:]) / 2
+    return np.minimum(0.9 * _spread(ordered) * n ** (-1 / 3), crowded)
 
 
 def _smoothed_cdf(
-    values: Float[np.ndarray, " n"], edges: Float[np.ndarray, " e"], bandwidth: float
-) -> Float[np.ndarray, " e"]:
-    counts = np.histogram(np.clip(values, edges[0], edges[-1]), edges)[0]
-    width = max(bandwidth / (edges[1] - edges[0]), 0.5)
-    reach = min(_CELLS, math.ceil(6 * width))
-    kernel = np.exp(-0.5 * (np.arange(-reach, reach + 1) / width) ** 2)
-    mass = np.cumsum(np.convolve(np.pad(counts, reach, mode="symmetric"), kernel, mode="valid"))
-    return np.r_[0, mass / mass[-1]]
+    ordered: Float[np.ndarray, " n"], first: float, last: float, smoothing: float
+) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, " k"]]:
+    """Probabilities, and the places at which they are reached."""
+    edges = np.linspace(first, last, _CELLS + 1)
+    levels, level, counts = np.unique(ordered, return_inverse=True, return_counts=True)
+    is_atom = counts >= max(5, len(ordered) / 20)
+    loose = ~is_atom[level]
+    cell_width = (last - first) / _CELLS
+    cell = np.clip((ordered[loose] - first) / cell_width, 0, _CELLS - 1).astype(int)
+    widths = np.maximum(smoothing * _bandwidths(ordered)[loose] / cell_width, 2)
+    # Bandwidths come in halvings of the widest, each applied by one mirrored transform.
+    widest = widths.max(initial=2)
+    halvings = np.rint(np.log2(widest / widths))
+    frequency = np.pi * np.arange(_CELLS + 1) / _CELLS
+    spectrum = np.zeros(_CELLS + 1, complex)
+    for times in np.unique(halvings):
+        binned = np.bincount(cell[halvings == times], minlength=_CELLS)
+        kernel = np.exp(-0.5 * (frequency * widest / 2**times) ** 2)
+        spectrum += np.fft.rfft(np.r_[binned, binned[::-1]]) * kernel
+    mass = np.r_[0, np.cumsum(np.maximum(np.fft.irfft(spectrum)[:_CELLS], 0))]
+    atoms = np.clip(levels[is_atom], first, last)
+    where = np.r_[atoms, atoms, edges]
+    jumps = np.r_[0 * atoms, counts[is_atom], 0 * edges]
+    order = np.argsort(where, kind="stable")
+    cdf = np.interp(where[order], edges, mass) + np.cumsum(jumps[order])
+    return cdf / cdf[-1], where[order]
 
 
 def infer_marginal(column: Float[np.ndarray, " n"]) -> Marginal:
-    """A kernel density, unless the column is constant or repeats a few levels."""
+    """A kernel density, unless the column is constant, repeats a few levels or is flat."""
     levels, counts = np.unique(column, return_counts=True)
     if is_constant(column):
         return Constant(levels[0])
     if len(levels) <= min(_FEW_LEVELS, len(column) // 2):
         return Discrete(levels, counts)
-    return KernelDensity(column)
+    return _uniform_fit(np.sort(column)) or KernelDensity(column)
+
+
+def _uniform_fit(ordered: Float[np.ndarray, " n"]) -> Uniform | None:
+    """Most simulator runs are uniform, and Legendre polynomials give far sparser fits there."""
+    n = len(ordered)
+    gap = 0.75 * np.ptp(ordered) / (n - 1)
+    low, high = _keeping_sign(ordered, ordered[0] - gap, ordered[-1] + gap)
+    p = (ordered - low) / (high - low)
+    # Kolmogorov's distance and the variance, each well within its sampling error.
+    close = abs(p - (np.arange(n) + 0.5) / n).max() < 1.2 / n**0.5
+    return (
+        Uniform(low, high)
+        if n >= 20 and close and abs(12 * p.var() - 1) < min(1.8 / n**0.5, 0.2)
+        else None
+    )
+
+
+def _keeping_sign(ordered: Float[np.ndarray, " n"], low: float, high: float) -> tuple[float, float]:
+    """Data that never change sign are most likely a quantity that cannot."""
+    return max(low, 0.0) if ordered[0] >= 0 else low, min(high, 0.0) if ordered[-1] <= 0 else high
 
 
 def is_constant(values: Float[np.ndarray, "n ..."]) -> Any:

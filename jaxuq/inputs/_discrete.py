@@ -85,6 +85,9 @@ class Discrete(Marginal):
         cuts = normal_score(*self._cuts(xp), xp)[1:-1]
         return xp.asarray(self.values)[xp.searchsorted(cuts, u)]
 
+    def _quantile(self, p: Any, xp: Any) -> Array:
+        return xp.asarray(self.values)[xp.searchsorted(self._cuts(xp)[0][1:-1], p * (1 - 1e-14))]
+
     def _to_normal(self, x: Any, xp: Any) -> Array:
         below, above = self._cuts(xp)
         left, right = (xp.searchsorted(self.values, x, side=side) for side in ("left", "right"))

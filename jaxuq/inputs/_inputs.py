@@ -37,9 +37,7 @@ class Inputs(eqx.Module):
         self.marginals = tuple(as_marginal(m, f"Input {name!r}") for name, m in marginals.items())
         if copula is not None:
             check_type("copula", copula, GaussianCopula, "uq.GaussianCopula(correlation)")
-            size = len(copula.correlation)
-            if size != len(marginals):
-                raise InputError(f"The copula joins {size} inputs, but there are {len(marginals)}.")
+            copula = copula.in_order_of(self.names)
             if not is_traced(copula):
                 linked = np.count_nonzero(copula.correlation, axis=0) > 1
                 for name, marginal, link in zip(self.names, self.marginals, linked, strict=True):
@@ -115,9 +113,13 @@ class Inputs(eqx.Module):
         total = self._each(Marginal.log_pdf, x).sum(-1)
         if self.copula is None:
             return total
-        # Scores are infinite on and beyond the ends of a support.
-        scores = backend(total).clip(self._each(Marginal.to_normal, x), -40, 40)
-        return total + self.copula.log_density(scores)
+        return total + self.copula.log_density(self.scores(x))
+
+    def scores(self, x: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
+        """Each input's own normal score, kept finite at the ends of a support."""
+        z = self._each(Marginal.to_normal, x)
+        xp = backend(z)
+        return xp.where(xp.isinf(z), 8 * xp.sign(z), z)
 
     def _each(self, method: Callable[..., Array], values: Any) -> Float[Array, "*n d"]:
         values = as_points(values, self.names)

@@ -31,6 +31,8 @@ def as_points(x: Any, names: Sequence[str]) -> Float[Array, "*n d"]:
             raise InputError("The columns of x have different lengths.")
         x = xp.stack(xp.broadcast_arrays(*columns), axis=-1)
     points = as_floats("x", x)
+    if len(names) == 1 and points.ndim < 2 and points.shape != (1,):
+        points = points[..., None]
     if points.ndim == 0 or points.shape[-1] != len(names):
         raise InputError(
             f"x must have shape ({len(names)},) or (n, {len(names)}), for the inputs "

@@ -14,7 +14,7 @@ from jaxuq._core.errors import InputError
 
 from ._marginal import LOG_SQRT_2PI, Marginal, confine
 
-STEP = 1 / 64
+_STEP = 1 / 64
 _REACH = 12
 
 Curve = Callable[[np.ndarray], np.ndarray]
@@ -68,34 +68,37 @@ class Tabulated(Marginal):
 
     coordinate: Unbounding
     start: float
+    step: float
     knots: Float[np.ndarray, " k"]
     slopes: Float[np.ndarray, " k"]
 
     @classmethod
     def through(
-        cls, coordinate: Unbounding, start: float, knots: Float[np.ndarray, " k"]
+        cls, coordinate: Unbounding, start: float, step: float, knots: Float[np.ndarray, " k"]
     ) -> "Tabulated":
         rises = np.diff(knots)
         slopes = np.r_[rises[0], 2 / (1 / rises[:-1] + 1 / rises[1:]), rises[-1]]
         # Fourth-order differences where the curve is smooth; the harmonic mean at kinks.
         precise = (7 * (rises[1:-2] + rises[2:-1]) - rises[:-3] - rises[3:]) / 12
         slopes[2:-2] = np.where(abs(precise / slopes[2:-2] - 1) < 0.1, precise, slopes[2:-2])
-        return cls(coordinate, float(start), knots, slopes)
+        return cls(coordinate, float(start), step, knots, slopes)
 
     @classmethod
     def from_quantiles(
         cls, lower: Curve, upper: Curve, cdf: Curve, sf: Curve, support: tuple[float, float]
     ) -> "Tabulated":
         """Tabulate as far into each tail as the inverse functions undo the forward ones."""
-        half = _REACH * round(1 / STEP)
-        tail = HOST.ndtr(STEP * np.arange(-half, 1))
+        half = _REACH * round(1 / _STEP)
+        tail = HOST.ndtr(_STEP * np.arange(-half, 1))
         with np.errstate(all="ignore"):
             left, right = lower(tail), upper(tail[:-1])[::-1]
             x = np.r_[left, right]
             recovered = np.r_[cdf(left) / tail, sf(right) / tail[-2::-1]]
             coordinate = Unbounding.of(*support, x[half], x[half + 64] - x[half - 64])
             knots = coordinate.forward(x, HOST)[0]
-            sound = np.isfinite(knots) & (abs(recovered - 1) < 1e-6)
+            # Rounding x alone moves the probability by about this share.
+            rounding = abs(np.spacing(x) / np.gradient(x)) * _STEP * _REACH
+            sound = np.isfinite(knots) & (abs(recovered - 1) < 1e-6 + np.minimum(rounding, 1e-3))
             sound[1:] &= np.diff(knots) > 0
         faults = np.flatnonzero(~sound)
         first = faults[faults <= half].max(initial=-1) + 1
@@ -105,7 +108,7 @@ class Tabulated(Marginal):
                 "This distribution cannot be tabulated: its quantile function is undefined or "
                 "flat near the median. Check its parameters."
             )
-        return cls.through(coordinate, STEP * (first - half), knots[first:stop])
+        return cls.through(coordinate, _STEP * (first - half), _STEP, knots[first:stop])
 
     @property
     def support(self) -> tuple[Scalar, Scalar]:
@@ -121,7 +124,7 @@ class Tabulated(Marginal):
         return index, base, knots[index + 1] - base, slopes[index], slopes[index + 1]
 
     def _from_normal(self, u: Any, xp: Any) -> Array:
-        position = (u - self.start) / STEP
+        position = (u - self.start) / self.step
         whole = xp.clip(position, 0, len(self.knots)).astype(np.int32)
         index, base, rise, left, right = self._cell(whole, xp)
         part = confine(position - index, 0.0, 1.0, xp)
@@ -143,8 +146,8 @@ class Tabulated(Marginal):
         mixed = part * (1 - part)
         slope = right * part**2 + 2 * rise * mixed + left * (1 - part) ** 2
         slope = slope * (rise / (rise + bend * mixed)) ** 2
-        u = self.start + STEP * (index + part + (t - base - height) / slope)
-        return u, STEP * stretch / slope
+        u = self.start + self.step * (index + part + (t - base - height) / slope)
+        return u, self.step * stretch / slope
 
     def _to_normal(self, x: Any, xp: Any) -> Array:
         return self._invert(x, xp)[0]

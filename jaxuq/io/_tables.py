@@ -82,7 +82,12 @@ class Table:
                 found = len(folded & set(map(_folded, names)))
                 # A title may mention a column, but it does not part its words by a separator.
                 parted = separator != " " and len(names) > 1
-                rank = found, parted, number if found and not parted else -number
+                rank = (
+                    found,
+                    parted,
+                    parted * len(names),
+                    number if found and not parted else -number,
+                )
                 options += [(rank, number, separator, names)] * bool(names)
         if not options:
             raise InputError(f"{self.path} is empty.")

@@ -1,7 +1,7 @@
 """Orthonormal bases, index sets, sparse solvers, and variance shares from coefficients."""
 
 from ._basis import basis, factors_of, products
-from ._families import Families, families
+from ._families import Families, families, is_skewed
 from ._indices import check_truncation, keys, multi_indices, union
 from ._least_squares import Columns, Solution, inverse_factor, leverages, solve
 from ._scoring import Criterion
@@ -24,6 +24,7 @@ __all__ = [
     "factors_of",
     "families",
     "inverse_factor",
+    "is_skewed",
     "keys",
     "leverages",
     "multi_indices",

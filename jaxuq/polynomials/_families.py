@@ -1,5 +1,6 @@
 """For each input, the polynomials that are orthonormal under its marginal."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
@@ -14,34 +15,42 @@ from jaxuq._core.arrays import HOST, Array, backend, is_traced
 from jaxuq._core.errors import InputError
 from jaxuq.inputs import Inputs, Marginal
 
+_EVEN = (np.arange(500) + 0.5) / 500
+
 
 @storable
 class Families(eqx.Module):
     """Recurrences b[k] p[k+1] = (z - a[k]) p[k] - b[k-1] p[k-1], one for each input.
 
-    The variable z, the germ, is the input shifted and scaled. Where `logged`, the logarithm is
-    taken first; where `scored` holds a marginal, its normal score is.
+    The variable z, the germ, is the input shifted and scaled. Where `logged`, its logarithm is
+    taken first, and where `squashed`, arcsinh((x - centre) / spread).
     """
 
     kinds: tuple[str, ...] = eqx.field(static=True)
     logged: tuple[bool, ...] = eqx.field(static=True)
-    scored: tuple[Marginal | None, ...]
+    squashed: tuple[bool, ...] = eqx.field(static=True)
+    centre: Float[Array, " d"]
+    spread: Float[Array, " d"]
     shift: Float[Array, " d"]
     scale: Float[Array, " d"]
     a: Float[Array, "degree d"]
     b: Float[Array, "degree d"]
     max_degree: Int[Array, " d"]
+    # Inputs are held within these. They lie at or beyond the ends of the support.
+    limits: Float[Array, "2 d"] | None = None
 
     def germs(self, x: Float[Array, "n d"]) -> Float[Array, "d n"]:
         xp = backend(self, x)
         z = x.T
+        if self.limits is not None:
+            z = xp.clip(z, self.limits[0][:, None], self.limits[1][:, None])
         with np.errstate(all="ignore"):
             if any(self.logged):
                 logged = np.array(self.logged)[:, None]
                 z = xp.where(logged, xp.log(xp.where(logged, z, 1.0)), z)
-            if any(marginal is not None for marginal in self.scored):
-                pairs = zip(self.scored, z, strict=True)
-                z = xp.stack([row if m is None else m.to_normal(row) for m, row in pairs])
+            if any(self.squashed):
+                squashed = xp.arcsinh((z - self.centre[:, None]) / self.spread[:, None])
+                z = xp.where(np.array(self.squashed)[:, None], squashed, z)
         return (z - self.shift[:, None]) * (1 / self.scale[:, None])
 
     def table(self, z: Float[Array, "d n"]) -> Float[Array, "rows n"]:
@@ -64,9 +73,12 @@ class Families(eqx.Module):
                 state, rows[degree] = advance(state, step)
         return rows.reshape((len(a) + 1) * len(z), z.shape[1])
 
+    def unlimited(self) -> "Families":
+        return self if self.limits is None else dataclasses.replace(self, limits=None)
+
     def up_to(self, degree: int) -> "Families":
-        parts = self.a[:degree], self.b[:degree], np.minimum(self.max_degree, degree)
-        return Families(self.kinds, self.logged, self.scored, self.shift, self.scale, *parts)
+        reached = np.minimum(self.max_degree, degree)
+        return dataclasses.replace(self, a=self.a[:degree], b=self.b[:degree], max_degree=reached)
 
 
 class _Family(NamedTuple):
@@ -76,16 +88,21 @@ class _Family(NamedTuple):
     a: Float[np.ndarray, " degree"]
     b: Float[np.ndarray, " degree"]
     logged: bool = False
-    scored: Marginal | None = None
+    squashed: bool = False
+    centre: float = 0.0
+    spread: float = 1.0
 
 
-def families(inputs: Inputs, degree: int) -> Families:
-    """The families of `inputs`' marginals up to `degree`; the copula plays no part."""
+def families(inputs: Inputs, degree: int, compress: bool = False) -> Families:
+    """The families of `inputs`' marginals up to `degree`; the copula plays no part.
+
+    With `compress`, a skewed kernel density gets polynomials on a compressed scale.
+    """
     if is_traced(inputs):
         raise InputError("inputs must be concrete to build a basis; build it outside jit.")
     degree = max(degree, 1)
-    kinds, shift, scale, a, b, logged, scored = zip(
-        *(_family(marginal, degree) for marginal in inputs.marginals), strict=True
+    kinds, shift, scale, a, b, logged, squashed, centre, spread = zip(
+        *(_family(marginal, degree, compress) for marginal in inputs.marginals), strict=True
     )
     # A marginal of few values has few polynomials. The rest of its recurrence is never used.
     filled_a, filled_b = np.zeros((degree, len(inputs))), np.ones((degree, len(inputs)))
@@ -95,12 +112,13 @@ def families(inputs: Inputs, degree: int) -> Families:
             off_diagonal,
         )
     reached = np.array([len(diagonal) for diagonal in a])
+    centre, spread, shift, scale = np.array([centre, spread, shift, scale], dtype=float)
     return Families(
-        kinds, logged, scored, np.array(shift), np.array(scale), filled_a, filled_b, reached
+        kinds, logged, squashed, centre, spread, shift, scale, filled_a, filled_b, reached
     )
 
 
-def _family(m: Marginal, degree: int) -> _Family:
+def _family(m: Marginal, degree: int, compress: bool) -> _Family:
     k = np.arange(1.0, degree + 1)
     legendre, hermite = (0 * k, k / np.sqrt(4 * k**2 - 1)), (0 * k, np.sqrt(k))
     match m:
@@ -121,9 +139,33 @@ def _family(m: Marginal, degree: int) -> _Family:
             return _Family("Laguerre", 0.0, m.scale, *_laguerre(m.shape, k))
         case marginals.Beta():
             return _Family("Jacobi", *_centre_and_radius(m.low, m.high), *_jacobi(m, k))
-    if isinstance(m, marginals.Student) or _has_heavy_tail(m):
-        return _Family("Hermite", 0.0, 1.0, *hermite, scored=m)
-    return _stieltjes(m, degree)
+    nodes, weights = m.quadrature()
+    if isinstance(m, marginals.Student) or _has_heavy_tail(m) or (compress and is_skewed(m)):
+        compression = _compression(m)
+        family = _stieltjes(compression.forward(nodes, HOST)[0], weights, degree)
+        logged = compression.closed[0]
+        return family._replace(
+            logged=logged, squashed=not logged, centre=compression.centre, spread=compression.spread
+        )
+    return _stieltjes(nodes, weights, degree)
+
+
+def _compression(marginal: Marginal) -> Any:
+    """The logarithm only if the marginal stays clear of zero, where it would be infinite."""
+    low, median, high = marginal.from_normal(np.array([-6.0, 0, 6]))
+    clear = marginal.support[0] > 0 or (
+        low > 0 and np.log(median / low) < 1.3 * np.log(high / median)
+    )
+    return marginals.compressed_scale(np.asarray(marginal.quantile(_EVEN)), bool(clear))
+
+
+def is_skewed(marginal: Marginal) -> bool:
+    """Whether this is a kernel density that a compressed scale would change much."""
+    if not isinstance(marginal, marginals.KernelDensity):
+        return False
+    compression = _compression(marginal)
+    reach = max(abs(end - compression.centre) for end in marginal.support)
+    return compression.closed[0] or reach > 2.5 * compression.spread
 
 
 def _centre_and_radius(low: Any, high: Any) -> tuple[float, float]:
@@ -152,9 +194,10 @@ def _has_heavy_tail(marginal: Marginal) -> bool:
     return not (far_high - median <= 6 * (high - median) and median - far_low <= 6 * (median - low))
 
 
-def _stieltjes(marginal: Marginal, degree: int) -> _Family:
+def _stieltjes(
+    nodes: Float[np.ndarray, " k"], weights: Float[np.ndarray, " k"], degree: int
+) -> _Family:
     """The recurrence of any marginal, by the Lanczos process on its quadrature rule."""
-    nodes, weights = marginal.quadrature()
     mean = weights @ nodes
     std = math.sqrt(weights @ (nodes - mean) ** 2) or 1.0
     z = (nodes - mean) / std
@@ -168,5 +211,7 @@ def _stieltjes(marginal: Marginal, degree: int) -> _Family:
         for _ in range(2):  # twice keeps them orthogonal to rounding
             following -= (vectors[: k + 1] @ following) @ vectors[: k + 1]
         b[k] = np.linalg.norm(following)
+        if b[k] < 1e-7:  # the mass lies on k + 1 points
+            return _Family("arbitrary", mean, std, a[:k], b[:k])
         vectors[k + 1] = following / b[k]
     return _Family("arbitrary", mean, std, a, b)

@@ -87,11 +87,16 @@ def union(*sets: Int[np.ndarray, "_ d"]) -> Int[np.ndarray, "terms d"]:
 
 
 def neighbours(
-    chosen: Int[np.ndarray, "k d"], caps: Int[np.ndarray, " d"], max_interaction: int, most: int
+    chosen: Int[np.ndarray, "k d"],
+    caps: Int[np.ndarray, " d"],
+    max_interaction: int,
+    cost: Float[np.ndarray, " d"],
+    most: int,
 ) -> Int[np.ndarray, "terms d"]:
     """Terms one degree up or down from `chosen`, or two up, since symmetry skips degrees.
 
-    Those of one input come first, then those next to many chosen terms, then those of low degree.
+    All those of one input are kept, and `most` others: first those next to many chosen terms,
+    then the cheapest, at `cost` for each degree of each input.
     """
     steps = np.array([1, -1, 2], np.int8)
     order = np.count_nonzero(chosen, axis=1)
@@ -101,9 +106,9 @@ def neighbours(
     source, column, step = np.nonzero(valid)
     reached = keys(chosen)[source] + _key_weights(len(caps))[column] * steps[step]
     _, first, count = np.unique(reached, return_index=True, return_counts=True)
-    degree = chosen.sum(axis=1)[source[first]] + steps[step[first]]
+    price = (chosen @ cost)[source[first]] + steps[step[first]] * cost[column[first]]
     inputs = orders[valid][first]
-    kept = first[np.lexsort((degree, -count / inputs, inputs > 1))[:most]]
+    kept = first[np.lexsort((price, -count / inputs, inputs > 1))[: most + (inputs == 1).sum()]]
     grown = chosen[source[kept]]
     grown[np.arange(len(kept)), column[kept]] += steps[step[kept]]
     return grown

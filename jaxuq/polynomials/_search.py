@@ -9,7 +9,7 @@ from jaxtyping import Int
 from jaxuq._core.errors import InputError
 
 from . import _indices
-from ._selection import Selection, Selector, better
+from ._selection import DECAY, Selection, Selector, better, weakness
 
 _MOST_MATRIX_ENTRIES = 2**28
 _MOST_ADAPTIVE_TERMS = 600
@@ -60,7 +60,7 @@ class Search:
             if setbacks == 2 or selector.is_exact(best):
                 break
             most = min(max(6 * len(latest.indices), 200), 2400)
-            previous, candidates = candidates, self._around(latest.indices, most)
+            previous, candidates = candidates, self._around(latest, most)
             if set(_indices.keys(previous).tolist()) == set(_indices.keys(candidates).tolist()):
                 break
             # On long paths, while one solver keeps winning, the other is not worth its time.
@@ -72,7 +72,7 @@ class Search:
         if self.solver or selector.is_exact(best) or not len(best.indices):
             return best
         # Noisy or scarce runs are often better served by shrinking many terms than choosing few.
-        return better(best, selector.ridge(self._around(best.indices, 400), best))
+        return better(best, selector.ridge(self._around(best, 400), best))
 
     def _truncated(self, degree: int, q: float, most: int) -> Int[np.ndarray, "P d"] | None:
         indices = _indices.truncated(self.caps, degree, q, self.max_interaction, most)
@@ -93,11 +93,14 @@ class Search:
         ]
         return _indices.union(self._linear(), *(indices for indices in sets if indices is not None))
 
-    def _around(self, chosen: Int[np.ndarray, "k d"], most: int) -> Int[np.ndarray, "P d"]:
-        """`chosen` and at most `most` of their neighbours."""
-        caps = np.array(self.caps)
+    def _around(self, selection: Selection, most: int) -> Int[np.ndarray, "P d"]:
+        """The selected terms and about `most` of their neighbours."""
+        chosen, caps = selection.indices, np.array(self.caps)
+        cost = DECAY + weakness(selection.importance, len(caps))
         with_origin = np.concatenate([np.zeros((1, len(caps)), np.int8), chosen])
-        grown = _indices.neighbours(with_origin, caps, self.max_interaction or len(caps), most)
+        grown = _indices.neighbours(
+            with_origin, caps, self.max_interaction or len(caps), cost, most
+        )
         if self.q < 1:
             grown = grown[(grown.astype(float) ** self.q).sum(axis=1) <= caps.max() ** self.q]
         # Every input stays on offer, since a weak one shows only once the strong are fitted.

@@ -20,6 +20,10 @@ from ._scoring import Criterion, TermCode
 _SEARCH_TOLL = {"omp": 1.3, "lar": 0.4, "weighted lar": 0.1, "ridge": 0.1}
 
 
+# The usual fall, in nats, of a coefficient with each degree.
+DECAY = 0.5
+
+
 class Selection(NamedTuple):
     indices: Int[np.ndarray, "k d"]  # without the constant
     solver: str
@@ -178,12 +182,18 @@ class Selector:
         return better(*options)
 
 
+def weakness(importance: Float[np.ndarray, " d"] | None, width: int) -> Float[np.ndarray, " d"]:
+    return (
+        np.zeros(width)
+        if importance is None
+        else -0.075 * np.log(importance / importance.max() + 1e-12)
+    )
+
+
 def _preference(
     candidates: Int[np.ndarray, "P d"], importance: Float[np.ndarray, " d"] | None
 ) -> Float[np.ndarray, " P"]:
     """Coefficients of smooth functions decay with degree, and faster along weak inputs."""
-    decay = candidates.sum(axis=1) * math.log(0.6)
-    if importance is not None:
-        weakness = 0.075 * np.log(importance / importance.max() + 1e-12)
-        decay += (candidates + (candidates > 0)) @ weakness
-    return np.exp(np.maximum(decay - decay.max(), -40))
+    decay = DECAY * candidates.sum(axis=1)
+    decay += (candidates + (candidates > 0)) @ weakness(importance, candidates.shape[1])
+    return np.exp(np.maximum(decay.min() - decay, -40))

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import design
-from jaxuq._core.arrays import Array, backend, typical
+from jaxuq._core.arrays import Array, backend, safe_sqrt, typical
 from jaxuq._core.errors import ModelFailure, check_choice, check_level
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
@@ -34,7 +34,7 @@ class Moments(Result):
 
     @property
     def std(self) -> Float[Array, "*out"]:
-        return self.variance**0.5
+        return safe_sqrt(self.variance)
 
     def interval(self, statistic: str = "mean", level: float = 0.95) -> Interval:
         """The confidence interval that sampling leaves on "mean" or "variance"."""

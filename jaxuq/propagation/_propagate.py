@@ -1,4 +1,4 @@
-"""Monte Carlo in constant memory."""
+"""Streamed Monte Carlo."""
 
 from typing import Any
 
@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int, UInt64
 
-from jaxuq._core.arrays import as_floats, is_traced
+from jaxuq._core.arrays import as_floats
 from jaxuq._core.errors import InputError, ModelFailure, check_count, warn
-from jaxuq._core.evaluate import inside_a_trace
+from jaxuq._core.evaluate import under_a_trace
 from jaxuq._core.random import Key, stream_seed
 from jaxuq._core.results import Interval
 from jaxuq.inputs import Inputs
@@ -16,7 +16,7 @@ from jaxuq.surrogates import Subject
 
 from ._chunks import Piece, pieces
 from ._result import Histogram, Propagation, StandardErrors, SurrogateIntervals
-from ._streams import CentralSums, HistogramStream, QuantileStream, count_below
+from ._streams import CentralSums, FixedHistogram, GrowingHistogram, QuantileStream, count_below
 from ._surrogate_effect import MOST_WITNESSED_CHUNKS, Witnesses, exceedance_interval, fine_edges
 
 _MOST_BINS = 100_000
@@ -41,7 +41,7 @@ def propagate(
     "drop", or a value to use for non-finite outputs. A progress bar appears on long runs.
     """
     subject = Subject(model, inputs, on_failure)
-    if is_traced(subject.kernel, inputs) or inside_a_trace():
+    if under_a_trace(subject.kernel, inputs):
         raise InputError("propagate cannot run under jit or grad. uq.moments can.")
     n, seed, bins = check_count("n", n, 2), stream_seed(key), _checked_bins(bins)
     levels, limits = _vector("quantiles", quantiles), _vector("thresholds", thresholds)
@@ -97,7 +97,11 @@ class _Tally:
         self.subject, self.levels, self.limits, self.shape = subject, levels, limits, first.shape
         self.outputs = len(first.ordered)
         self.sums = CentralSums(0, first.sums.mean, *np.zeros((3, self.outputs)))
-        self.histogram = HistogramStream(bins, first.ordered)
+        self.histogram = (
+            GrowingHistogram(bins, self.outputs)
+            if isinstance(bins, int)
+            else FixedHistogram(bins, self.outputs)
+        )
         self.quantiles = [[QuantileStream(q) for _ in range(self.outputs)] for q in levels]
         # The thresholds, then edges that show how probability would move with a surrogate's error.
         self.edges = np.tile(np.nextafter(limits, np.inf), (self.outputs, 1))
@@ -123,8 +127,9 @@ class _Tally:
         found = [[stream.result() for stream in streams] for streams in self.quantiles]
         quantiles, quantile_errors = np.moveaxis(np.reshape(found, (-1, self.outputs, 2)), 2, 0)
         above = size - self.below[:, : len(self.limits)].T
-        counts, widths = np.diff(self.histogram.below).T, np.diff(self.histogram.edges).T
-        histogram = Histogram(self.histogram.edges.T, counts, counts / (size * widths))
+        edges, counts = self.histogram.result()
+        widths = np.diff(edges, axis=0)
+        histogram = Histogram(edges, counts, counts / (size * widths))
         excess = self.sums.fourth / size - variance**2 * (size - 3) / (size - 1)
         errors = StandardErrors(
             mean=np.sqrt(variance / size),

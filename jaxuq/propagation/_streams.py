@@ -55,7 +55,7 @@ class QuantileStream:
     """One exact sample quantile of one output, in memory of order the square root of n.
 
     Only samples between `low` and `high` are kept, and that bracket closes in on the quantile
-    each time the sample doubles. Samples equal to an end are counted, so ties cost nothing.
+    each time the sample doubles. Samples equal to an end need no keeping, so ties cost nothing.
     """
 
     def __init__(self, level: float) -> None:
@@ -100,22 +100,50 @@ class QuantileStream:
         return below + (rank - ranks[0]) * (above - below), error
 
 
-class HistogramStream:
-    """Given edges; or equal bins over the first chunk, whose outer two stretch to hold the rest."""
-
-    def __init__(self, bins: int | Float[np.ndarray, " e"], first: Chunk) -> None:
-        self._stretches = isinstance(bins, int)
-        if isinstance(bins, int):
-            low, high = first[:, 0], first[:, -1]
-            flat = (high - low <= 1e-12 * abs(high)) * np.where(high == 0, 1, abs(high)) / 2
-            self.edges = np.linspace(low - flat, high + flat, bins + 1, axis=1)
-        else:
-            self.edges = np.tile(bins, (len(first), 1))
-        self.below = np.zeros(self.edges.shape, int)
+class FixedHistogram:
+    def __init__(self, edges: Float[np.ndarray, " e"], outputs: int) -> None:
+        self._edges = np.tile(edges, (outputs, 1))
+        self._below = np.zeros(self._edges.shape, int)
 
     def add(self, chunk: Chunk) -> None:
-        if self._stretches:
-            self.edges[:, 0] = np.minimum(self.edges[:, 0], chunk[:, 0])
-            self.edges[:, -1] = np.maximum(self.edges[:, -1], chunk[:, -1])
-        closed = np.hstack([self.edges[:, :-1], np.nextafter(self.edges[:, -1:], np.inf)])
-        self.below += count_below(chunk, closed)
+        closed = np.hstack([self._edges[:, :-1], np.nextafter(self._edges[:, -1:], np.inf)])
+        self._below += count_below(chunk, closed)
+
+    def result(self) -> tuple[Float[np.ndarray, "e m"], Int[np.ndarray, "bins m"]]:
+        return self._edges.T, np.diff(self._below).T
+
+
+class GrowingHistogram:
+    """Equal bins over the whole sample, whose range is not known until the end.
+
+    Samples are counted in finer cells, whose width is a power of two. When a sample falls beyond
+    them the width doubles, which merges whole cells, so the counts stay exact.
+    """
+
+    def __init__(self, bins: int, outputs: int) -> None:
+        self._bins = bins
+        cells = bins * int(np.clip(2**22 // (bins * outputs), 2, 32)) + 1
+        self._counts = np.zeros((outputs, cells), int)
+        self._low, self._high = np.full(outputs, np.inf), np.full(outputs, -np.inf)
+        self._start, self._width = np.zeros(outputs), np.full(outputs, 2.0**-500)
+
+    def add(self, chunk: Chunk) -> None:
+        low, high = np.minimum(self._low, chunk[:, 0]), np.maximum(self._high, chunk[:, -1])
+        cell = np.arange(self._counts.shape[1] + 1)
+        least = np.maximum((high - low) / (len(cell) - 2), np.maximum(-low, high) * 2.0**-40)
+        width = np.maximum(np.ldexp(1.0, np.frexp(least)[1]) * (least > 0), self._width)
+        start = np.floor(low / width) * width
+        for row in np.flatnonzero((width != self._width) | (start != self._start)):
+            filled = np.flatnonzero(self._counts[row])
+            corners = self._start[row] + filled * self._width[row]
+            merged = (np.floor(corners / width[row]) - start[row] / width[row]).astype(int)
+            self._counts[row] = np.bincount(merged, self._counts[row, filled], len(cell) - 1)
+        self._low, self._high, self._start, self._width = low, high, start, width
+        self._counts += np.diff(count_below(chunk, start[:, None] + cell * width[:, None]))
+
+    def result(self) -> tuple[Float[np.ndarray, "e m"], Int[np.ndarray, "bins m"]]:
+        used = np.floor(self._high / self._width) - self._start / self._width + 1
+        cuts = np.arange(self._bins + 1)[:, None] * np.ceil(used / self._bins).astype(int)
+        below = np.pad(np.cumsum(self._counts.T, axis=0), [(1, 0), (0, 0)])
+        counts = np.diff(np.take_along_axis(below, np.minimum(cuts, len(below) - 1), 0), axis=0)
+        return self._start + cuts * self._width, counts

@@ -7,9 +7,11 @@ samples, which stand for the bulk, and the extremes of each chunk, which stand f
 from typing import NamedTuple
 
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float, UInt64
 
-from jaxuq._core.evaluate import evaluate
+from jaxuq._core.arrays import Array
+from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq._core.results import Interval
 from jaxuq.design import draw
 from jaxuq.surrogates import Subject
@@ -45,6 +47,15 @@ def fine_edges(first: Chunk) -> Float[np.ndarray, "m e"]:
     return np.hstack([first[:, :1] - steps[:, ::-1], first[:, ranks], first[:, -1:] + steps])
 
 
+def _band(predict: Kernel, x: Float[Array, "n d"]) -> tuple[Array, Array, Array]:
+    prediction = predict(x)
+    return (
+        prediction.mean.reshape(len(x), -1),
+        prediction.std.reshape(len(x), -1),
+        prediction.outside,
+    )
+
+
 class Witnesses(NamedTuple):
     mean: Float[np.ndarray, "w m"]
     std: Float[np.ndarray, "w m"]
@@ -59,14 +70,13 @@ class Witnesses(NamedTuple):
         n: int,
         extremes: UInt64[np.ndarray, " e"],
     ) -> "Witnesses":
-        budget = min(max(subject.rows_at_once() // 8, 256), 4096)
+        budget = min(max(subject.rows_at_once() // 4, 64), 4096)
         bulk = min(n, budget)
-        extremes = extremes[extremes >= bulk]
-        index = np.concatenate([np.arange(bulk, dtype=np.uint64), extremes[: 8 * budget]])
-        prediction = evaluate(subject.prediction_kernel(), draw(subject.inputs, seed, index))
-        mean, std = (part.reshape(len(index), -1) for part in (prediction.mean, prediction.std))
+        index = np.r_[np.arange(bulk, dtype=np.uint64), extremes[extremes >= bulk][: 8 * budget]]
+        kernel = Partial(_band, subject.prediction_kernel())
+        mean, std, outside = evaluate(kernel, draw(subject.inputs, seed, index))
         kept = np.isfinite(mean).all(axis=1)
-        return cls(mean[kept], std[kept], prediction.outside[kept], int(kept[:bulk].sum()))
+        return cls(mean[kept], std[kept], outside[kept], int(kept[:bulk].sum()))
 
     def near(self, targets: Float[np.ndarray, "t m"]) -> tuple[np.ndarray, np.ndarray]:
         """The half-width of the band, and the share outside, where outputs are near each target."""

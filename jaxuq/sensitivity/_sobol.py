@@ -10,7 +10,7 @@ from jaxtyping import Float
 from jaxuq import design, polynomials
 from jaxuq._core.arrays import Array, backend, is_traced, typical
 from jaxuq._core.errors import InputError, check_choice, check_level, warn
-from jaxuq._core.evaluate import inside_a_trace
+from jaxuq._core.evaluate import under_a_trace
 from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
@@ -103,7 +103,7 @@ def sobol(
         indices = jax.tree.map(lambda part: _share(part, whole, flat[0]), parts)
         errors, calls, failures = jax.tree.map(lambda part: 0 * part, indices), 0, 0
     else:
-        if is_traced(subject.kernel, subject.inputs) or inside_a_trace():
+        if under_a_trace(subject.kernel, subject.inputs):
             raise InputError("Sobol indices by sampling cannot run under jit or grad.")
         scheme = Scheme(subject.inputs, second_order)
         default = (

@@ -8,6 +8,7 @@ from ._metrics import Validation, validate
 from ._pce import PCE
 from ._prediction import Prediction
 from ._subject import Subject
+from ._training import in_output_order
 
 __all__ = [
     "PCE",
@@ -18,6 +19,7 @@ __all__ = [
     "Surrogate",
     "Validation",
     "fit",
+    "in_output_order",
     "output_shape",
     "validate",
 ]

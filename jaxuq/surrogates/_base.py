@@ -1,6 +1,7 @@
 """What every method and every fitted surrogate offers."""
 
 import abc
+import html
 import math
 from collections.abc import Callable
 from typing import Any
@@ -37,6 +38,18 @@ class Surrogate(eqx.Module):
     @abc.abstractmethod
     def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
         """`predict(x).outside`, without the cost of predicting."""
+
+    @abc.abstractmethod
+    def refit(self, y: Float[Array, "n *out"]) -> "Surrogate":
+        """The same structure fitted to new outputs at the same runs; fit for jit, vmap and grad."""
+
+    @property
+    def fitted(self) -> "Surrogate":
+        """The surrogate that `fit` returned, before any `fix` or `map`."""
+        return self
+
+    def _repr_html_(self) -> str:
+        return f"<pre>{html.escape(repr(self))}</pre>"
 
     def __call__(self, x: Any) -> Float[Array, "*n_out"]:
         return self._at(self.mean_kernel(), x)

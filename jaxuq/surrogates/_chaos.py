@@ -1,7 +1,6 @@
 """The fitted polynomial chaos surrogate."""
 
 import dataclasses
-import html
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq import polynomials
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad
+from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad, safe_sqrt
 from jaxuq._core.errors import InputError, check_choice, require_float64
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
@@ -53,7 +52,7 @@ class PolynomialChaos(Surrogate):
     def refit(self, y: Float[Array, "n *out"]) -> "PolynomialChaos":
         """The same terms fitted to new outputs at the same runs; fit for jit, vmap and grad."""
         require_float64()
-        y = as_outputs(y, len(self.projector.site_of_row))
+        y = as_outputs(y, len(self.projector.site_of_row), self.output_names)
         if y.shape[1:] != self.output_errors.shape:
             raise InputError(
                 f"Each row of y must have shape {self.output_errors.shape}, not {y.shape[1:]}."
@@ -85,8 +84,7 @@ class PolynomialChaos(Surrogate):
             gap = np.mean(
                 np.subtract(np.asarray(cast(sites)), np.asarray(self(sites))) ** 2, axis=0
             )
-            variance = np.where(self.scatter.output > 0, self.scatter.output, np.inf)
-            gap, errors = gap.ravel() / variance, self.output_errors.ravel()
+            gap, errors = self.scatter.relative(gap.ravel()), self.output_errors.ravel()
             for output in np.flatnonzero(~(gap <= errors / 10))[:1]:
                 raise InputError(
                     f"In {np.dtype(dtype).name}, rounding would add {gap[output]:.2g} to an error "
@@ -131,9 +129,6 @@ class PolynomialChaos(Surrogate):
         )
         return "\n".join([summary, *(f"Note: {note}" for note in self.notes)])
 
-    def _repr_html_(self) -> str:
-        return f"<pre>{html.escape(repr(self))}</pre>"
-
 
 def _combine(coefficients: Float[Array, "terms *out"], values: Float[Array, "terms n"]) -> Array:
     return jnp.moveaxis(jnp.tensordot(coefficients, values, (0, 0), precision="highest"), -1, 0)
@@ -161,11 +156,11 @@ def _prediction(
 ) -> Prediction:
     values = term_values(families, factors, x, coefficients.dtype)
     mean = _combine(coefficients, values)
+    if families.limits is not None:  # the mean levels off, but the doubt keeps growing
+        values = term_values(families.unlimited(), factors, x, coefficients.dtype)
     per_leverage, noise = (part[None] for part in variances)
     variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block]
-    total = variance + noise
-    # A constant output has no variance, where the square root has no derivative.
-    std = jnp.where(total > 0, jnp.sqrt(jnp.where(total > 0, total, 1)), total)
+    std = safe_sqrt(variance + noise)
     return Prediction(
         mean,
         variance.reshape(mean.shape),

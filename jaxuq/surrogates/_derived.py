@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, as_floats, backend, is_traced
-from jaxuq._core.errors import InputError
+from jaxuq._core.errors import InputError, listing
 from jaxuq._core.evaluate import Kernel
 from jaxuq._core.tracing import trace
 from jaxuq.design import sample
@@ -27,12 +27,27 @@ from ._training import default_names
 class _Derived(Surrogate):
     base: eqx.AbstractVar[Surrogate]
 
+    @property
+    def fitted(self) -> Surrogate:
+        return self.base.fitted
+
+    def refit(self, y: Float[Array, "n *out"]) -> Surrogate:
+        """Refit the underlying surrogate: `y` holds its outputs."""
+        return eqx.tree_at(lambda model: model.base, self, self.base.refit(y))
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}, with inputs {listing(self.inputs.names)}, from {self.base!r}"
+        )
+
     @property  # type: ignore[misc]
     def error(self) -> float:  # type: ignore[override]
         """The error that this surrogate's own variances imply, over its inputs."""
         if np.isnan(self.base.error):
             return np.nan
-        prediction = self.predict(sample(self.inputs, 4096, key=0))
+        outputs = math.prod(output_shape(self.mean_kernel(), len(self.inputs)))
+        count = int(np.clip(2**20 // outputs, 128, 4096))
+        prediction = self.predict(sample(self.inputs, count, key=0))
         mean, noise = np.asarray(prediction.mean), np.asarray(prediction.noise_variance)
         variance = (mean.var(axis=0) + noise.mean(axis=0)).sum()
         return float((prediction.std**2).mean(axis=0).sum() / (variance or np.inf))

@@ -13,7 +13,7 @@ from jaxuq import polynomials
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, backend
 
-from ._training import site_means
+from ._sites import site_means
 from ._validation import widening
 
 
@@ -60,6 +60,10 @@ class Scatter(eqx.Module):
     error: Float[Array, " m"]  # of a left-out site, over one plus its leverage
     leverage: Float[Array, " m"]  # not a variance: the mean leverage of the sites
 
+    def relative(self, squared_error: Float[Array, " m"]) -> Float[Array, " m"]:
+        """Over the output's variance; a constant output has no error."""
+        return squared_error / np.where(self.output > 0, self.output, np.inf)
+
 
 @storable
 class Projector(eqx.Module):
@@ -83,8 +87,9 @@ class Projector(eqx.Module):
             columns, self.inverse_factors, self.penalties, self.block, means
         )
         squares = solution.residuals**2
-        within = ((rows - means[self.site_of_row]) ** 2).mean(axis=0)
-        output = (means - means[:1]).var(axis=0, ddof=1) + within
+        deviations = (rows - means[self.site_of_row]) ** 2
+        within = site_means(deviations, self.site_of_row, len(means)).mean(axis=0)
+        output = (means - means[:1]).var(axis=0, ddof=int(len(means) > 1)) + within
         spare = len(means) - solution.leverage.sum(axis=0)
         freedom = xp.maximum(spare, 1)
         left_out = (squares / xp.maximum(1 - solution.leverage, 1e-8)).mean(axis=0)

@@ -17,7 +17,7 @@ def fit(
 
     `inputs=None` infers the input distribution from `x`. Validation repeats the whole fit on
     parts of the runs, to set `model.error` and the width of intervals; it never changes the
-    mean. `key` decides those parts.
+    mean. `key` decides those parts, and which runs choose the terms if there are over 10,000.
     """
     require_float64()
     check_type("method", method, Method, "uq.PCE()")

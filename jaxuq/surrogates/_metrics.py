@@ -42,11 +42,11 @@ def validate(model: Surrogate, x: Any, y: Any, *, level: float = 0.95) -> Valida
     check_type("model", model, Surrogate, "the result of uq.fit")
     check_level(level)
     x = as_rows(x, model.inputs.names)[0]
-    y, prediction = np.asarray(as_outputs(y, len(x))), model.predict(x)
-    if y.shape != prediction.mean.shape or len(y) < 2:
-        raise InputError(
-            f"y needs two rows or more and shape {prediction.mean.shape}, not {y.shape}."
-        )
+    y, prediction = np.asarray(as_outputs(y, len(x), model.output_names)), model.predict(x)
+    if y.shape != prediction.mean.shape:
+        raise InputError(f"y must have shape {prediction.mean.shape}, not {y.shape}.")
+    if len(y) < 2:
+        raise InputError("Validation needs at least two runs.")
     miss = abs(y - np.asarray(prediction.mean))
     low, high = prediction.interval(level)
     squared, std = (miss**2).mean(axis=0), y.std(axis=0, ddof=1)

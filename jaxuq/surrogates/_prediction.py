@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxuq._core.arrays import HOST, Array, backend
+from jaxuq._core.arrays import HOST, Array, backend, safe_sqrt
 from jaxuq._core.errors import check_level
 from jaxuq._core.results import Interval, Result, frame
 
@@ -29,8 +29,7 @@ class Prediction(Result):
     @property
     def std(self) -> Float[Array, "*n_out"]:
         """The standard deviation of a new run about `mean`, from both variances."""
-        xp = backend(self)
-        return xp.sqrt(xp.add(self.variance, self.noise_variance))
+        return safe_sqrt(backend(self).add(self.variance, self.noise_variance))
 
     def interval(self, level: float = 0.95) -> Interval:
         """Where a new run should fall with probability `level`."""

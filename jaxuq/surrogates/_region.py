@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array
-from jaxuq.inputs import Inputs
+from jaxuq.inputs import Inputs, compressed_scale, is_constant
 
 # The chance that a draw from the training distribution is called outside.
 _FALSE_ALARM = 0.002
@@ -33,6 +33,13 @@ def region_of(x: Float[np.ndarray, "n d"], inputs: Inputs, inferred: bool) -> Re
     tail = _FALSE_ALARM / (2 * width)
     ordered = np.sort(x, axis=0)
     low, high = -_extend(-ordered[::-1], tail), _extend(ordered, tail)
+    for column in np.flatnonzero(~is_constant(x) & inferred).tolist():
+        # A skewed column's tails decay exponentially only on a compressed scale.
+        scale = compressed_scale(ordered[:, column])
+        t = scale.forward(ordered[:, column], HOST)[0]
+        low[column], high[column] = scale.inverse(
+            np.array([-_extend(-t[::-1], tail), _extend(t, tail)]), HOST
+        )
     for column, marginal in enumerate([] if inferred else inputs.marginals):
         # Where the runs reach as far into a tail as n draws would, trust the distribution.
         first, last = HOST.ndtr(marginal.to_normal(ordered[[0, -1], column]) * [1, -1])

@@ -1,15 +1,17 @@
 """Any model (a surrogate, a JAX function or a black box) made ready for an analysis."""
 
 import math
+import numbers
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float, Int
 
 from jaxuq._core.arrays import Array, first_bad_row, is_traced, same_tree
 from jaxuq._core.errors import InputError, ModelFailure, listing, require_float64, warn
-from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, inside_a_trace
+from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, under_a_trace
 from jaxuq._core.tracing import BlackBox, trace
 from jaxuq.design import sample
 from jaxuq.inputs import Inputs, check_inputs
@@ -34,7 +36,7 @@ class Subject:
             inputs = model.inputs
         check_inputs(inputs)
         assert inputs is not None
-        fill = isinstance(on_failure, int | float) and math.isfinite(on_failure)
+        fill = isinstance(on_failure, numbers.Real) and math.isfinite(on_failure)
         if not fill and on_failure not in ("raise", "drop"):
             raise InputError(
                 f'on_failure must be "raise", "drop" or a finite number, not {on_failure!r}.'
@@ -90,7 +92,13 @@ class Subject:
     def evaluate(self, x: Float[Array, "n d"]) -> tuple[Float[Array, "kept *out"], int]:
         """Outputs with the failure policy applied, and how many points failed."""
         y = evaluate(self.kernel, x).astype(float, copy=False)
-        return (y, 0) if is_traced(y) else self.screen(y, x.__getitem__)
+        if not is_traced(y):
+            return self.screen(y, x.__getitem__)
+        if self.on_failure == "drop":
+            raise InputError('on_failure="drop" cannot be used under jit or grad; give a value.')
+        return y if self.on_failure == "raise" else jnp.where(
+            jnp.isfinite(y), y, float(self.on_failure)
+        ), 0
 
     def screen(
         self, y: Float[np.ndarray, "n *out"], point_at: Any
@@ -116,14 +124,14 @@ class Subject:
             fate = "left out" if self.on_failure == "drop" else f"set to {self.on_failure}"
             doubts.append(f"{failures} evaluations failed and were {fate}.")
         model = self.surrogate
-        if model is not None and not is_traced(model, self.inputs) and not inside_a_trace():
+        if model is not None and not under_a_trace(model, self.inputs):
             if outside is None:
                 outside = self.share_outside(sample(self.inputs, 1024, key=0))
             if outside and outside > _DOUBTFUL_OUTSIDE:
                 doubts.append(
                     f"{outside:.0%} of the samples lie outside the surrogate's training region."
                 )
-            if (error := model.error) > _DOUBTFUL_ERROR:
+            if (error := model.fitted.error) > _DOUBTFUL_ERROR:
                 doubts.append(f"The surrogate's error is {error:.2g} of the output's variance.")
         return tuple(map(warn, doubts))
 
@@ -134,8 +142,10 @@ def _on_columns(kernel: Kernel, columns: Int[Array, " d"], x: Float[Array, "n d"
 
 def _matching_columns(wanted: tuple[str, ...], given: tuple[str, ...]) -> Int[np.ndarray, " d"]:
     """By name; by position only where no name says otherwise."""
-    if set(wanted) == set(given):
-        return np.array([given.index(name) for name in wanted])
+    for spelling in str, lambda name: name.strip().casefold():
+        ours, theirs = list(map(spelling, wanted)), list(map(spelling, given))
+        if sorted(ours) == sorted(set(theirs)) == sorted(theirs):
+            return np.array([theirs.index(name) for name in ours])
     if len(wanted) == len(given) and all(
         a == b or a not in given for a, b in zip(wanted, given, strict=True)
     ):

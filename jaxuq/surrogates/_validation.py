@@ -6,16 +6,22 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float, Int
 
+from ._sites import find_huddles
+
 Rows = Int[np.ndarray, " _"]
 
 _ENOUGH_HELD_OUT = 3000
 _MOST_RANK = 8
 
 
-def _folds(count: int, rng: np.random.Generator) -> Iterator[tuple[Rows, Rows]]:
+def _folds(
+    sites: Float[np.ndarray, "s d"], rng: np.random.Generator
+) -> Iterator[tuple[Rows, Rows]]:
+    huddle = find_huddles(sites)
+    count = huddle.max() + 1
     # With few runs, losing a fifth of them would overstate the error.
     parts = min(count, 10 if count < 120 else 5)
-    fold = rng.permutation(count) % parts
+    fold = rng.permutation(count)[huddle] % parts
     for number in range(parts):
         yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
         if (number + 1) * count / parts >= _ENOUGH_HELD_OUT:
@@ -24,12 +30,13 @@ def _folds(count: int, rng: np.random.Generator) -> Iterator[tuple[Rows, Rows]]:
 
 def cross_validate(
     predict: Callable[[Rows, Rows], tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]],
+    sites: Float[np.ndarray, "s d"],
     y: Float[np.ndarray, "s m"],
     rng: np.random.Generator,
 ) -> tuple[Float[np.ndarray, "h m"], Float[np.ndarray, "h m"]]:
     """Held-out residuals and their variances, from `predict(train, test)`, which fits afresh."""
     residuals, variances = [], []
-    for train, test in _folds(len(y), rng):
+    for train, test in _folds(sites, rng):
         mean, variance = predict(train, test)
         residuals.append(y[test] - mean)
         variances.append(variance)

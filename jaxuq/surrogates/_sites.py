@@ -1,0 +1,92 @@
+"""Gathering rows that coincide, or nearly."""
+
+import math
+
+import jax
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxuq._core.arrays import HOST, Array, is_traced
+from jaxuq.inputs import compressed_scale, is_constant
+
+
+def site_means(
+    values: Float[Array, "n m"], site_of_row: Int[Array, " n"], count: int
+) -> Float[Array, "count m"]:
+    if is_traced(values, site_of_row):
+        rows = jax.ops.segment_sum(np.ones(len(values)), site_of_row, count)
+        return jax.ops.segment_sum(values, site_of_row, count) / rows[:, None]
+    # Around one of each site's own rows, so that equal rows give back their exact value.
+    sample = np.empty((count, values.shape[1]))
+    sample[site_of_row] = values
+    if count == len(values):
+        return sample
+    deviation = np.zeros_like(sample)
+    np.add.at(deviation, site_of_row, values - sample[site_of_row])
+    return sample + deviation / np.bincount(site_of_row)[:, None]
+
+
+def unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    """Columns on [0, 1], with tails and decades compressed so that the bulk is resolved."""
+    columns = np.zeros(x.T.shape)
+    for index in np.flatnonzero(~is_constant(x)):
+        column = compressed_scale(np.sort(x[:, index])).forward(x[:, index], HOST)[0]
+        columns[index] = (column - column.min()) / np.ptp(column)
+    return columns.T
+
+
+def _continuous_columns(unit: Float[np.ndarray, "n d"]) -> int:
+    levels = np.count_nonzero(np.diff(np.sort(unit.T), axis=1) > 1e-9, axis=1)
+    return max(int((levels > 2 * math.sqrt(len(unit))).sum()), 1)
+
+
+def _clusters(unit: Float[np.ndarray, "n d"], radius: float) -> Int[np.ndarray, " n"]:
+    """Each point in turn claims those within `radius`, so a chain of small steps stays apart."""
+    n, width = unit.shape
+    direction = np.random.default_rng(0).uniform(1, 2, width)
+    position = np.vecdot(np.ascontiguousarray(unit), direction / np.sum(direction))
+    _, first, copy_of = np.unique(position, return_index=True, return_inverse=True)
+    leader = first[copy_of]
+    # Close points are close along any direction, which usually leaves few to look at.
+    close = np.diff(position[first]) <= radius
+    suspects = np.sort(first[np.r_[close, False] | np.r_[False, close]])
+    if len(suspects):
+        from scipy.spatial import KDTree
+
+        points = unit[suspects]
+        tree = KDTree(points)
+        free = np.isfinite(tree.query(points, [2], p=np.inf, distance_upper_bound=radius)[0][:, 0])
+        owner = np.arange(n)
+        for point in np.flatnonzero(free):
+            if free[point]:
+                near = np.array(tree.query_ball_point(points[point], radius, p=np.inf))
+                owner[suspects[near[free[near]]]] = suspects[point]
+                free[near] = False
+        leader = owner[leader]
+    return np.unique(leader, return_inverse=True)[1]
+
+
+def find_sites(
+    unit: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n m"]
+) -> Int[np.ndarray, " n"]:
+    """One label for rows that are the same point, whatever the order of rows and columns."""
+    order = np.lexsort([unit.sum(axis=1).round(9), y[:, y.std(axis=0).argmax()]])
+    # So small that rows would hardly ever come this close by chance.
+    radius = min(1e-4, 0.2 * (0.01 / len(unit) ** 2) ** (1 / _continuous_columns(unit)))
+    return _clusters(unit[order], radius)[np.argsort(order)]
+
+
+def find_huddles(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " s"]:
+    """One label for sites so unusually close that one would give the other away."""
+    unit = unit_coordinates(sites)
+    return _clusters(unit, 0.05 * len(unit) ** (-1 / _continuous_columns(unit)))
+
+
+def count_conflicts(
+    unit: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n m"], site: Int[np.ndarray, " n"]
+) -> int:
+    """How many sites have outputs farther apart than the distance between their rows explains."""
+    count = site.max() + 1
+    offset = abs(unit - site_means(unit, site, count)[site]).sum(axis=1, keepdims=True)
+    allowed = (100 * site_means(offset, site, count)[site] + 1e-7) * y.std(axis=0) + 1e-14 * abs(y)
+    return len(np.unique(site[(abs(y - site_means(y, site, count)[site]) > allowed).any(axis=1)]))

@@ -1,0 +1,160 @@
+"""From runs to the terms of an expansion, repeatably on any subset of them."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxuq import polynomials
+from jaxuq._core.errors import InputError
+from jaxuq.inputs import is_constant
+
+from ._expansion import Expansion, Projector, column_stream
+from ._probes import probe_points, with_limits
+from ._sites import site_means
+from ._training import TrainingData
+from ._validation import Rows, principal_parts
+
+if TYPE_CHECKING:
+    from ._pce import PCE
+
+# Terms are chosen on at most this many runs, and then fitted to all.
+_MOST_SELECTION_RUNS = 10_000
+_MOST_SEPARATE_OUTPUTS = 8
+_MOST_SHARED_TARGETS = 16
+
+
+class _Basis(NamedTuple):
+    families: polynomials.Families
+    probes: polynomials.Probes | None
+
+
+class TermChooser:
+    def __init__(self, method: "PCE", data: TrainingData, rng: np.random.Generator) -> None:
+        count, width = data.sites.shape
+        self.method, self.data = method, data
+        self.y = np.asarray(site_means(data.y.reshape(len(data.y), -1), data.site_of_row, count))
+        self.block, self._rank = _blocks(self.y), rng.permutation(count)
+        # Terms are chosen with the inputs in an order set by the data, since ties and draws
+        # would otherwise make the fit depend on the order of the columns.
+        self._order = np.lexsort(data.sites.argsort(axis=0, kind="stable")[:16])
+        affordable = 2**24 // (width * np.clip(count, 1024, _MOST_SELECTION_RUNS))
+        degree = int(np.clip(affordable, 4, 32) if method.degree is None else method.degree)
+        points = probe_points(data.inputs, data.sites, self._order)
+        # A skewed column may act through its value or its logarithm, so both are tried.
+        self._skewed = list(map(polynomials.is_skewed, data.inputs.marginals))
+        scales = [False, True] if any(self._skewed) else [False]
+        self._bases = []
+        for compress in scales:
+            families = polynomials.families(data.inputs, degree, compress)
+            unusable = np.argwhere(~np.isfinite(families.germs(data.sites)))
+            if len(unusable) and compress:
+                break
+            for column, site in unusable[:1]:
+                raise InputError(
+                    f"Input {data.inputs.names[column]!r} is {data.sites[site, column]} in row "
+                    f"{np.flatnonzero(data.site_of_row == site)[0]} (counting from 0), which its "
+                    "distribution cannot give."
+                )
+            tables = [] if points is None else [self._table(families, part) for part in points]
+            if all(np.isfinite(table).all() for table in tables) or not compress:
+                self._bases.append(
+                    _Basis(families, polynomials.Probes(*tables) if tables else None)
+                )
+
+    def _table(
+        self, families: polynomials.Families, x: Float[np.ndarray, "n d"]
+    ) -> Float[np.ndarray, "rows n"]:
+        table = families.table(families.germs(x)).reshape(-1, *x.T.shape)
+        # A value this large rules a term out anyway, and products must stay finite.
+        return np.clip(table[:, self._order].reshape(-1, len(x)), -1e20, 1e20)
+
+    def choose(self, rows: Rows, site_of_row: Rows) -> tuple[Expansion, Projector, tuple[str, ...]]:
+        """The terms that these sites select, least squares on them, and each block's solver."""
+        subset = np.sort(rows[np.argsort(self._rank[rows])][:_MOST_SELECTION_RUNS])
+        options = [(basis.families, self._select(basis, subset)) for basis in self._bases]
+        families, selections = min(options, key=lambda option: sum(map(self._risk, option[1])))
+        constant = np.zeros((1, len(self.data.inputs)), np.int8)
+        indices = polynomials.union(constant, *(selection.indices for selection in selections))
+        families, unsolved = families.up_to(max(int(indices.max()), 1)), np.zeros((len(indices), 0))
+        expansion = Expansion(families, indices, polynomials.factors_of(indices), unsolved)
+        sites, keys = self.data.sites[rows], polynomials.keys(indices)
+        columns, order = column_stream(expansion, sites), np.argsort(keys)
+        factors, penalties = [], []
+        for selection in selections:
+            own = order[keys[order].searchsorted(polynomials.keys(selection.indices))]
+            given = np.zeros((0, len(own))) if selection.penalty is None else selection.penalty
+            penalty = np.zeros((len(given), len(indices)))
+            penalty[:, own] = given
+            wanted = np.isin(np.arange(len(indices)), [0, *own])
+            factors.append(polynomials.inverse_factor(columns, wanted, penalty))
+            penalties.append(penalty)
+        projector = Projector(sites, site_of_row, tuple(factors), tuple(penalties), self.block)
+        expansion = with_limits(expansion, projector, self.y[rows][site_of_row], self.data)
+        return expansion, projector, tuple(selection.solver for selection in selections)
+
+    def _risk(self, selection: polynomials.Selection) -> float:
+        """A high degree in a skewed column swings between its far runs more than scores show."""
+        return selection.score + 0.1 * selection.indices[:, self._skewed].max(initial=0)
+
+    def _select(self, basis: _Basis, rows: Rows) -> list[polynomials.Selection]:
+        method, x = self.method, self.data.sites[rows]
+        # A column of k distinct values determines degrees up to k - 1.
+        steps = np.diff(np.sort(x, axis=0), axis=0) > 1e-12 * np.ptp(x, axis=0)
+        caps = np.minimum(basis.families.max_degree, steps.sum(axis=0) * ~is_constant(x))
+        options = tuple(caps[self._order].tolist()), method.q, method.max_interaction, method.solver
+        table, selections = self._table(basis.families, x), []
+        for block in range(self.block.max() + 1):
+            targets, negligible = _targets(self.y[rows][:, self.block == block])
+            criterion = polynomials.Criterion(method.criterion, negligible)
+            selector = polynomials.Selector(
+                table, basis.probes, targets, int((caps > 0).sum()), criterion
+            )
+            search = polynomials.Search(selector, *options)
+            found = (
+                search.adaptively() if method.degree is None else search.within(int(method.degree))
+            )
+            selections.append(found._replace(indices=found.indices[:, np.argsort(self._order)]))
+        return selections
+
+    def predict(
+        self, train: Rows, test: Rows
+    ) -> tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]:
+        """Means, and variances in units of the error variance, of a fresh fit on `train`."""
+        terms, projector, _ = self.choose(train, np.arange(len(train)))
+        coefficients = projector.fit(terms, self.y[train])[0].coefficients
+        factors = projector.inverse_factors
+        parts = [
+            (part.T @ coefficients, 1 + polynomials.leverages(factors, part)[:, self.block])
+            for _, part in column_stream(terms, self.data.sites[test])()
+        ]
+        mean, variance = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
+        return mean, variance
+
+
+def _blocks(y: Float[np.ndarray, "s m"]) -> Int[np.ndarray, " m"]:
+    """Which outputs share their terms: none of a few, and those of like size among many.
+
+    The faint, rough ends of a curve then cannot spoil its peak, nor large units drown small.
+    """
+    if y.shape[1] <= _MOST_SEPARATE_OUTPUTS:
+        return np.arange(y.shape[1])
+    spread = np.where(is_constant(y), 0, y.std(axis=0))
+    if not spread.any():
+        return np.zeros(y.shape[1], int)
+    decades = np.log10(spread.max() / np.where(spread > 0, spread, spread.max()))
+    return np.minimum(np.unique(decades // 1.5, return_inverse=True)[1], 3)
+
+
+def _targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], float]:
+    """Standardised outputs, compressed if many, and the sum of squares that is mere rounding."""
+    varying = y[:, ~is_constant(y)]
+    if not varying.size:
+        return np.zeros((1, len(y))), 1.0
+    varying = varying / abs(varying).max(axis=0)
+    std = varying.std(axis=0)
+    targets = ((varying - varying.mean(axis=0)) / std).T
+    if len(targets) > 1:
+        targets = principal_parts(targets, _MOST_SHARED_TARGETS, 1e-24).T
+    rounding = np.maximum(1e-25, (np.finfo(float).eps / std) ** 2).sum()
+    return np.ascontiguousarray(targets), float(len(y) * rounding)
