@@ -134,7 +134,7 @@ def _check_indexing(jaxpr: Any, shape: tuple[int, ...]) -> None:
         ):
             index = written.get(operands[1], 0)
             if not -shape[0] <= index < shape[0]:
-                raise IndexError(f"index {index} is out of bounds")
+                raise IndexError(f"index {int(index)} is out of bounds")
 
 
 def trace(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Kernel:

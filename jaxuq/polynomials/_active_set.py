@@ -83,6 +83,7 @@ class ActiveSet:
         self.spread = 1 / n
         self._probe = probe
         self._probed = np.empty((capacity, len(probe(0)) if probe else 0))
+        self.at_probes = np.zeros((len(self.residuals), self._probed.shape[1]))
 
     @property
     def terms(self) -> Int[np.ndarray, " k"]:
@@ -164,6 +165,7 @@ class ActiveSet:
         self._inverse_diagonal[:k] += sign * weights * weights
         if self._probe:
             probed = weights @ self._probed[:k]
+            self.at_probes += part[:, None] * probed
             self.spread += sign * (probed @ probed) / len(probed)
         else:  # the basis is orthonormal, so a mean square is a sum of squared coefficients
             self.spread += sign * (weights @ weights + (weights @ self._means[:k]) ** 2)

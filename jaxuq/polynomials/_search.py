@@ -72,7 +72,10 @@ class Search:
         if self.solver or selector.is_exact(best) or not len(best.indices):
             return best
         # Noisy or scarce runs are often better served by shrinking many terms than choosing few.
-        return better(best, selector.ridge(self._around(best, 400), best))
+        candidates = self._around(best, 400)
+        if len(candidates) < min(250, selector.runs / 8):
+            candidates = self._around(best._replace(indices=candidates), 400)
+        return better(best, selector.ridge(candidates, best))
 
     def _truncated(self, degree: int, q: float, most: int) -> Int[np.ndarray, "P d"] | None:
         indices = _indices.truncated(self.caps, degree, q, self.max_interaction, most)

@@ -1,5 +1,6 @@
 """The best fit on one set of candidate terms, by each kind of solver."""
 
+import functools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -143,6 +144,8 @@ class Selector:
                 active.residuals, active.leverage, active.spread, active.size + 1
             )
             score += _SEARCH_TOLL[solver] * code.length(active.terms) / (self.runs - active.size)
+            if self.probes is not None:
+                score += self._overshoot(active)
             milestone, idle = (score, 0) if score < milestone - 0.02 else (milestone, idle + 1)
             if score < lowest:
                 lowest, terms = score, active.terms.copy()
@@ -157,6 +160,24 @@ class Selector:
         indices = candidates[terms]
         importance = power @ (indices > 0) + 0.1 * residual if len(terms) else None
         return Selection(indices, solver.removeprefix("weighted "), lowest, importance)
+
+    @functools.cached_property
+    def _plausible(self) -> tuple[Float[np.ndarray, "r 1"], Float[np.ndarray, "r 1"]]:
+        centred = self.targets - self.targets.mean(axis=1, keepdims=True)
+        margin = np.ptp(centred, axis=1, keepdims=True) / 4
+        return centred.min(axis=1, keepdims=True) - margin, centred.max(
+            axis=1, keepdims=True
+        ) + margin
+
+    def _overshoot(self, active: ActiveSet) -> float:
+        """A charge for values far beyond any that were seen, which leverage alone can miss.
+
+        Below an error of 1e-3 it is the same for every good fit, as the model itself may go there.
+        """
+        low, high = self._plausible
+        excess = np.maximum(np.maximum(active.at_probes - high, low - active.at_probes), 0)
+        error = max(active.residual_sum / self.runs, 1e-3)
+        return math.log1p(float(np.vdot(excess, excess)) / excess.shape[1] / error)
 
     def ridge(self, candidates: Int[np.ndarray, "P d"], sparse: Selection) -> Selection:
         """All candidates, each shrunk by as much as the `sparse` fit makes it unlikely."""

@@ -55,22 +55,25 @@ def with_limits(
     if not len(columns):
         return terms
     expansion, scatter, _ = projector.fit(terms, y)
-    coefficients, limits = expansion.coefficients, np.tile([[-np.inf], [np.inf]], len(marginals))
+    limits = np.tile([[-np.inf], [np.inf]], len(marginals))
+    typical = projector.sites[:: len(projector.sites) // 32 + 1]
+
+    def trend_holds(column: int, end: float, beyond: float) -> bool:
+        x = np.tile(typical, (2, 1))
+        x[:, column] = np.repeat([end, beyond], len(typical))
+        with np.errstate(all="ignore"):
+            before, after = np.hsplit(term_values(terms.families, terms.factors, x), 2)
+            trend = (((after - before).T @ expansion.coefficients) ** 2).mean(axis=0)
+            leverage = polynomials.leverages(projector.inverse_factors, after - before).mean(axis=0)
+        modest = (trend <= 4 * scatter.output) | (scatter.error <= 1e-12 * scatter.output)
+        return bool((modest & (trend >= _SURE * scatter.error * leverage[projector.block])).all())
+
     for column in columns:
-        marginal = marginals[column]
         for side, far in enumerate([data.region.low[column], data.region.high[column]]):
-            x = np.tile(projector.sites[:: len(projector.sites) // 64 + 1], (2, 1, 1))
-            x[0, :, column], x[1, :, column] = marginal.support[side], far
-            at_end, beyond = (
-                term_values(expansion.families, expansion.factors, part) for part in x
-            )
-            with np.errstate(all="ignore"):
-                trend = (((beyond - at_end).T @ coefficients) ** 2).mean(axis=0)
-                leverage = polynomials.leverages(projector.inverse_factors, beyond - at_end)
-                doubt = scatter.error * leverage.mean(axis=0)[projector.block]
-            modest = (trend <= 4 * scatter.output) | (scatter.error <= 1e-12 * scatter.output)
-            if not (modest & (trend >= _SURE * doubt)).all():
-                limits[side, column] = marginal.support[side]
+            end = float(marginals[column].support[side])
+            if not trend_holds(column, end, far):
+                nearer = end + (far - end) * np.array([1 / 2, 1 / 4, 1 / 8])
+                limits[side, column] = next((x for x in nearer if trend_holds(column, end, x)), end)
     if np.isinf(limits).all():
         return expansion
     return dataclasses.replace(
