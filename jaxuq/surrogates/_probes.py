@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxuq import polynomials
-from jaxuq._core.arrays import HOST
+from jaxuq._core.arrays import HOST, Scalar
 from jaxuq.inputs import Inputs, KernelDensity
 
 from ._expansion import Expansion, Projector, term_values
@@ -58,7 +58,7 @@ def with_limits(
     limits = np.tile([[-np.inf], [np.inf]], len(marginals))
     typical = projector.sites[:: len(projector.sites) // 32 + 1]
 
-    def trend_holds(column: int, end: float, beyond: float) -> bool:
+    def trend_holds(column: int, end: float, beyond: Scalar) -> bool:
         x = np.tile(typical, (2, 1))
         x[:, column] = np.repeat([end, beyond], len(typical))
         with np.errstate(all="ignore"):
@@ -68,7 +68,7 @@ def with_limits(
         modest = (trend <= 4 * scatter.output) | (scatter.error <= 1e-12 * scatter.output)
         return bool((modest & (trend >= _SURE * scatter.error * leverage[projector.block])).all())
 
-    for column in columns:
+    for column in columns.tolist():
         for side, far in enumerate([data.region.low[column], data.region.high[column]]):
             end = float(marginals[column].support[side])
             if not trend_holds(column, end, far):
