@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 
 .PHONY: demo test lint bench
 
-demo: $(VENV)/.has-test
+demo: $(VENV)/.has-jaxuq
 	$(BIN)/jaxuq demo
 
 test: $(VENV)/.has-test
@@ -23,6 +23,7 @@ bench: $(VENV)/.has-bench
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
+# The stem names an extra, or the package alone.
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter-out jaxuq,$*),[$*])"
 	touch $@

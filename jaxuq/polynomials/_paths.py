@@ -32,7 +32,7 @@ def matching_pursuit(active: ActiveSet, code: TermCode, negligible: float) -> It
             term = int(worth.argmax())
             # A cheap term with a small gain would otherwise enter and leave for ever.
             settled = active.size > 2 and active.terms[weakest] != newest
-            if settled and losses[weakest] < gains[term] / 2:
+            if settled and losses[weakest] < gains[term] / 4:
                 active.drop(weakest)
             elif gains[term] > 0 and active.size < active.capacity:
                 active.add(newest := term, worth)

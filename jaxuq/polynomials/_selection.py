@@ -146,7 +146,7 @@ class Selector:
             score += _SEARCH_TOLL[solver] * code.length(active.terms) / (self.runs - active.size)
             if self.probes is not None:
                 score += self._overshoot(active)
-            milestone, idle = (score, 0) if score < milestone - 0.02 else (milestone, idle + 1)
+            milestone, idle = (score, 0) if score < milestone - 0.04 else (milestone, idle + 1)
             if score < lowest:
                 lowest, terms = score, active.terms.copy()
                 power, residual = active.losses(), active.residual_sum
