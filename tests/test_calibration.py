@@ -157,3 +157,10 @@ def test_badly_scaled_reference_posterior(data):
 def test_bad_problems_are_named(model, prior, observed, std, message):
     with pytest.raises(uq.InputError, match=message):
         uq.calibrate(model, prior, observed, uq.GaussianNoise(std), key=0)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_noise_does_not_split_a_flat_posterior(seed):
+    draws = np.random.default_rng(seed).random((4, 1000, 1))
+    ((low, high),) = uq.Posterior(("a",), draws, np.ones(1), np.ones(1), 0, 0, None).hdr("a", 0.5)
+    assert high - low == pytest.approx(0.5, abs=0.03)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float, Int, Shaped
 
 from .errors import InputError
 
@@ -73,6 +73,16 @@ def first_bad_row(values: Float[np.ndarray, "n ..."]) -> tuple[int, int, int] | 
 def typical(values: Float[Array, "n ..."]) -> Float[Array, "..."]:
     """The mean, exact for a constant. Squares about it keep their digits under a large offset."""
     return backend(values).asarray(values[0] + (values - values[:1]).mean(axis=0))
+
+
+def segment_sum(
+    values: Float[Array, "n ..."], segment: Int[Array, " n"], count: int
+) -> Float[Array, "count ..."]:
+    if is_traced(values, segment):
+        return jax.ops.segment_sum(values, segment, count)
+    sums = np.zeros((count, *values.shape[1:]))
+    np.add.at(sums, segment, values)
+    return sums
 
 
 def safe_sqrt(variance: Float[Array, "..."]) -> Float[Array, "..."]:

@@ -6,7 +6,9 @@ import numpy as np
 
 from jaxuq._core.arrays import as_floats
 from jaxuq._core.errors import InputError, check_count, check_type, listing, warn
+from jaxuq._core.evaluate import evaluate
 from jaxuq._core.random import Key, generator
+from jaxuq.design import sample
 from jaxuq.inputs import Constant, Discrete, Inputs, Marginal
 from jaxuq.surrogates import Subject, in_output_order, output_shape
 
@@ -68,7 +70,7 @@ def calibrate(
     rhat, ess = np.where(constant, 1.0, rhat), np.where(constant, chains * draws, ess)
     outside = subject.share_outside(values.reshape(-1, len(names))[:, : len(subject.inputs)])
     failures = start.failures + run.failures
-    doubts = _doubts(names, rhat, ess, run.divergences, failures)
+    doubts = _doubts(names, rhat, ess, run.divergences / (chains * draws), failures)
     notes = (*map(warn, doubts), *subject.notes(outside=outside))
     return Posterior(names, values, rhat, ess, run.divergences, failures, outside, notes=notes)
 
@@ -95,15 +97,26 @@ def _target(subject: Subject, observed: Any, noise: GaussianNoise) -> Target:
                 f"std has shape {std.shape}, but the model's output has shape {shape}."
             )
         std = np.broadcast_to(std, shape).ravel()
-    kernel = subject.kernel if subject.surrogate is None else subject.prediction_kernel()
+    kernel = (
+        subject.prediction_kernel() if _error_matters(subject, std, len(data)) else subject.kernel
+    )
     repeats = np.asarray(float(len(data)))
     return Target(
         kernel, subject.inputs, std, data.mean(axis=0), data.var(axis=0) * repeats, repeats
     )
 
 
+def _error_matters(subject: Subject, std: Marginal | np.ndarray, repeats: int) -> bool:
+    """A variance costs far more than a mean, so it is left out where it could add only 1% or so."""
+    if subject.surrogate is None or isinstance(std, Marginal):
+        return subject.surrogate is not None
+    prediction = evaluate(subject.prediction_kernel(), sample(subject.inputs, 256, key=0))
+    shares = repeats * (prediction.std.reshape(256, -1) / std) ** 2
+    return not (shares.sum(axis=1).mean() < 0.02 and shares.sum(axis=1).max() < 0.2)
+
+
 def _doubts(
-    names: tuple[str, ...], rhat: np.ndarray, ess: np.ndarray, divergences: int, failures: int
+    names: tuple[str, ...], rhat: np.ndarray, ess: np.ndarray, divergent: float, failures: int
 ) -> list[str]:
     doubts = []
     if unmixed := [name for name, value in zip(names, rhat, strict=True) if not value < 1.05]:
@@ -116,7 +129,9 @@ def _doubts(
         doubts.append(f"The effective sample size is only {ess.min():.0f}. Raise draws.")
     if failures:
         doubts.append(f"The model failed at {failures} points, which were rejected.")
-    if divergences:
+    if divergent > 0.001:
         cause = "failed points also cause" if failures else "may bias the draws"
-        doubts.append(f"{divergences} steps diverged, which {cause}. Raise NUTS's target_accept.")
+        doubts.append(
+            f"{divergent:.1%} of the steps diverged, which {cause}. Raise NUTS's target_accept."
+        )
     return doubts

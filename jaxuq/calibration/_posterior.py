@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq._core.archive import storable
+from jaxuq._core.arrays import Array
 from jaxuq._core.errors import check_choice, check_level
 from jaxuq._core.results import Result, frame
 from jaxuq.inputs import KernelDensity, is_constant, rank_scores
@@ -59,9 +60,17 @@ class Posterior(Result):
             return [(float(values[0]), float(values[-1]))]
         # A density needs more smoothing than a distribution function, or noise would split it.
         density = KernelDensity(values, smoothing=1.3 * len(values) ** (2 / 15)).log_pdf(values)
-        inside = np.r_[False, density >= np.quantile(density, 1 - level, method="lower"), False]
-        starts, stops = np.flatnonzero(np.diff(inside)).reshape(-1, 2).T
-        return list(zip(values[starts].tolist(), values[stops - 1].tolist(), strict=True))
+        inside = density >= np.quantile(density, 1 - level, method="lower")
+        pieces = []
+        for mode in _modes(density, 0, len(values)):
+            own, dense = values[mode], np.flatnonzero(inside[mode])
+            if (count := len(dense)) > 0.005 * len(values):
+                start, stop = dense[0], dense[-1]
+                if stop - start > 1.01 * count:  # noise has pitted a flat top
+                    start = (own[count - 1 :] - own[: len(own) - count + 1]).argmin()
+                    stop = start + count - 1
+                pieces.append((float(own[start]), float(own[stop])))
+        return pieces or [(float(values[density.argmax()]),) * 2]
 
     def _title(self) -> str:
         return "Posterior, {} chains of {:,} draws".format(*self.draws.shape)
@@ -77,6 +86,16 @@ class Posterior(Result):
 
         axes = {"chain": np.arange(self.draws.shape[0]), "draw": np.arange(self.draws.shape[1])}
         return xr.Dataset({name: (tuple(axes), self[name]) for name in self.names}, coords=axes)
+
+
+def _modes(log_density: Float[Array, " n"], start: int, stop: int) -> list[slice]:
+    """Split the ordered draws at every valley too deep to be noise."""
+    part = np.nan_to_num(log_density[start:stop])
+    rims = np.minimum(np.maximum.accumulate(part), np.maximum.accumulate(part[::-1])[::-1])
+    if (rims - part).max() < 0.4:
+        return [slice(start, stop)]
+    valley = start + int((rims - part).argmax())
+    return _modes(log_density, start, valley) + _modes(log_density, valley, stop)
 
 
 def diagnostics(draws: Float[np.ndarray, "chains draws d"]) -> tuple[np.ndarray, np.ndarray]:

@@ -2,12 +2,12 @@
 
 from ._basis import basis, factors_of, products
 from ._families import Families, families, is_skewed
-from ._indices import check_truncation, keys, multi_indices, union
+from ._indices import check_truncation, multi_indices, positions, union
 from ._least_squares import Columns, Solution, inverse_factor, leverages, solve
 from ._scoring import Criterion
 from ._search import Search
 from ._selection import Probes, Selection, Selector
-from ._shares import PartialVariances, partial_variances
+from ._shares import PartialVariances, orthonormal_form, partial_variances
 
 __all__ = [
     "Columns",
@@ -25,10 +25,11 @@ __all__ = [
     "families",
     "inverse_factor",
     "is_skewed",
-    "keys",
     "leverages",
     "multi_indices",
+    "orthonormal_form",
     "partial_variances",
+    "positions",
     "products",
     "solve",
     "union",

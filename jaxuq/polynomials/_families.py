@@ -36,14 +36,13 @@ class Families(eqx.Module):
     a: Float[Array, "degree d"]
     b: Float[Array, "degree d"]
     max_degree: Int[Array, " d"]
-    # Inputs are held within these. They lie at or beyond the ends of the support.
+    # Germs beyond which each polynomial continues as a straight line, and its slopes there.
     limits: Float[Array, "2 d"] | None = None
+    slopes: Float[Array, "2 rows"] | None = None
 
     def germs(self, x: Float[Array, "n d"]) -> Float[Array, "d n"]:
         xp = backend(self, x)
         z = x.T
-        if self.limits is not None:
-            z = xp.clip(z, self.limits[0][:, None], self.limits[1][:, None])
         with np.errstate(all="ignore"):
             if any(self.logged):
                 logged = np.array(self.logged)[:, None]
@@ -56,6 +55,12 @@ class Families(eqx.Module):
     def table(self, z: Float[Array, "d n"]) -> Float[Array, "rows n"]:
         """Row `k * d + i` is input i's polynomial of degree k, in the precision of `z`."""
         xp = backend(self, z)
+        if self.limits is not None:
+            low, high = xp.asarray(self.limits, dtype=z.dtype)[..., None]
+            slopes = xp.asarray(self.slopes, dtype=z.dtype).reshape(2, -1, len(z), 1)
+            held = xp.clip(z, low, high)
+            straight = xp.where((z < held)[None], slopes[0], slopes[1]) * (z - held)[None]
+            return self.unlimited().table(held) + straight.reshape(slopes[0].size, z.shape[1])
         a, b = (xp.asarray(part, dtype=z.dtype)[..., None] for part in (self.a, self.b))
         steps = a, 1 / b, xp.concatenate([0 * b[:1], b[:-1]]) / b
         ones = xp.ones_like(z)
@@ -74,7 +79,17 @@ class Families(eqx.Module):
         return rows.reshape((len(a) + 1) * len(z), z.shape[1])
 
     def unlimited(self) -> "Families":
-        return self if self.limits is None else dataclasses.replace(self, limits=None)
+        return self if self.limits is None else dataclasses.replace(self, limits=None, slopes=None)
+
+    def straight_beyond(
+        self, limits: Float[np.ndarray, "2 d"], inner: Float[np.ndarray, "2 d"]
+    ) -> "Families":
+        """Continued past each finite limit along the chord from `inner`."""
+        ends = np.where(np.isfinite(limits), limits, inner + 1)
+        rise = (self.table(ends.T) - self.table(inner.T)).T.reshape(2, -1, ends.shape[1])
+        return dataclasses.replace(
+            self, limits=limits, slopes=(rise / (ends - inner)[:, None]).reshape(2, -1)
+        )
 
     def up_to(self, degree: int) -> "Families":
         reached = np.minimum(self.max_degree, degree)

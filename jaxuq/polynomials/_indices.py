@@ -86,6 +86,14 @@ def union(*sets: Int[np.ndarray, "_ d"]) -> Int[np.ndarray, "terms d"]:
     return indices[np.argsort(indices.sum(axis=1), kind="stable")]
 
 
+def positions(
+    terms: Int[np.ndarray, "k d"], among: Int[np.ndarray, "terms d"]
+) -> Int[np.ndarray, " k"]:
+    known = keys(among)
+    order = np.argsort(known)
+    return order[known[order].searchsorted(keys(terms))]
+
+
 def neighbours(
     chosen: Int[np.ndarray, "k d"],
     caps: Int[np.ndarray, " d"],

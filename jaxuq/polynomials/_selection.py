@@ -183,7 +183,7 @@ class Selector:
         """All candidates, each shrunk by as much as the `sparse` fit makes it unlikely."""
         columns, preference = self._columns(candidates), _preference(candidates, sparse.importance)
         length = TermCode(sparse.indices, self.dimension).length(np.arange(len(sparse.indices)))
-        toll = _SEARCH_TOLL["ridge"] * length / self.runs
+        toll = (_SEARCH_TOLL["ridge"] * length + 0.5 * len(sparse.indices)) / self.runs
         anchors = columns[:, :0]
         if self.probes is not None:
             # Where dependent inputs can go but no run went, so many terms would swing wildly. A

@@ -1,11 +1,46 @@
 """Variance decomposition from the coefficients of an orthonormal expansion."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxuq._core.arrays import Array, backend
+from jaxuq._core.arrays import Array, backend, segment_sum
+from jaxuq.inputs import Inputs
+
+from ._families import Families
+from ._indices import positions, union
+
+
+def orthonormal_form(
+    families: Families,
+    inputs: Inputs,
+    indices: Int[Array, "terms d"],
+    coefficients: Float[Array, "terms m"],
+) -> tuple[Int[Array, "more d"], Float[Array, "more m"]]:
+    """The same function on an orthonormal basis, which `families` with limits are not."""
+    if families.limits is None:
+        return indices, coefficients
+    median = np.asarray(inputs.from_scores(np.zeros(len(inputs))))
+    for column in np.flatnonzero(np.isfinite(families.limits).any(axis=0)):
+        nodes, weights = inputs.marginals[column].quadrature()
+        x = np.tile(median, (len(nodes), 1))
+        x[:, column] = nodes
+        germs, (low, high) = families.germs(x), families.limits[:, column]
+        if weights @ ((germs[column] < low) | (germs[column] > high)) < 1e-15:
+            continue
+        degrees = np.array(indices[:, column], dtype=int)
+        values = families.table(germs)[column :: len(inputs)][: degrees.max() + 1]
+        # Function k is the sum, over j up to k, of mixing[j, k] times an orthonormal one.
+        mixing: Any = np.linalg.qr(values.T * np.sqrt(weights)[:, None], mode="r")
+        mixing = mixing * np.sign(mixing[0, 0])
+        term, lower = np.nonzero(np.arange(len(mixing)) <= degrees[:, None])
+        spread = np.array(indices)[term]
+        spread[:, column] = lower
+        indices = union(spread)
+        shares = coefficients[term] * mixing[lower, degrees[term]][:, None]
+        coefficients = segment_sum(shares, positions(spread, indices), len(indices))
+    return indices, coefficients
 
 
 class PartialVariances(NamedTuple):

@@ -71,7 +71,7 @@ def moments(
     subject = Subject(model, inputs, on_failure)
     size = design.replicate_size((4096 if subject.is_black_box else 2**17) if n is None else n)
     if (expansion := subject.orthonormal_expansion()) is not None:
-        coefficients = expansion.coefficients.astype(float)
+        _, coefficients = expansion
         mean, variance = coefficients[0], (coefficients[1:] ** 2).sum(axis=0)
         exact = MomentErrors(0 * variance, 0 * variance)
         return Moments(mean, variance, exact, 0, 0, notes=subject.notes())

@@ -97,9 +97,9 @@ def sobol(
 
     errors: Any
     if expansion is not None:
-        coefficients = expansion.coefficients.astype(float)
+        terms, coefficients = expansion
         shape, flat = coefficients.shape[1:], coefficients.reshape(len(coefficients), -1)
-        whole, *parts = polynomials.partial_variances(expansion.indices, flat, second_order)
+        whole, *parts = polynomials.partial_variances(terms, flat, second_order)
         indices = jax.tree.map(lambda part: _share(part, whole, flat[0]), parts)
         errors, calls, failures = jax.tree.map(lambda part: 0 * part, indices), 0, 0
     else:

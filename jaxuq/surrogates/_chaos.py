@@ -156,7 +156,7 @@ def _prediction(
 ) -> Prediction:
     values = term_values(families, factors, x, coefficients.dtype)
     mean = _combine(coefficients, values)
-    if families.limits is not None:  # the mean levels off, but the doubt keeps growing
+    if families.limits is not None:  # the mean runs straight, but the doubt is the polynomial's
         values = term_values(families.unlimited(), factors, x, coefficients.dtype)
     per_leverage, noise = (part[None] for part in variances)
     variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block]

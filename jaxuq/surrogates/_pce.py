@@ -1,6 +1,6 @@
 """The polynomial chaos method: its options, and the assembly of a fitted surrogate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from jaxuq import polynomials
 from jaxuq._core.errors import InputError, check_choice, warn
 from jaxuq.design import sample
+from jaxuq.inputs import Discrete
 
 from ._base import Method
 from ._chaos import PolynomialChaos
 from ._expansion import Expansion, column_stream
+from ._region import Region
 from ._terms import TermChooser
 from ._training import TrainingData
 from ._validation import cross_validate, shared_loadings, widening
@@ -41,7 +43,7 @@ class PCE(Method):
     def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> PolynomialChaos:
         count = len(data.sites)
         chooser = TermChooser(self, data, rng)
-        terms, projector, solvers = chooser.choose(np.arange(count), data.site_of_row)
+        terms, projector, solvers, tail_error = chooser.choose(np.arange(count), data.site_of_row)
         determined = min(factor.shape[1] for factor in projector.inverse_factors)
         if self.solver == "ols" and self.degree is not None and determined < len(terms.indices):
             raise InputError(
@@ -55,7 +57,7 @@ class PCE(Method):
         unseen = np.full(len(scatter.output), 1.0 if data.too_few and count < 10 else 0.0)
         if validate:
             residuals, weights = cross_validate(chooser.predict, data.sites, chooser.y, rng)
-            squared_error = np.mean(residuals**2, axis=0) + scatter.within
+            squared_error = np.mean(residuals**2, axis=0) + tail_error + scatter.within
             validated = np.mean(residuals**2 / weights, axis=0) * widening(len(residuals))
             unseen = np.maximum(unseen, scatter.relative(validated - scatter.error))
         return PolynomialChaos(
@@ -63,7 +65,7 @@ class PCE(Method):
             expansion=expansion,
             error=squared_error.sum() / (scatter.output.sum() or np.inf),
             output_errors=scatter.relative(squared_error).reshape(data.y.shape[1:]),
-            region=data.region,
+            region=_with_levels(data, expansion),
             projector=projector,
             scatter=scatter,
             unseen=unseen,
@@ -74,10 +76,21 @@ class PCE(Method):
         )
 
 
+def _with_levels(data: TrainingData, expansion: Expansion) -> Region:
+    """A polynomial that needs every level of a column has nothing left to check it in between."""
+    degrees = expansion.indices.max(axis=0)
+    levels = tuple(
+        (np.asarray(column), marginal.values)
+        for column, marginal in enumerate(data.inputs.marginals)
+        if isinstance(marginal, Discrete) and 0 < degrees[column] == len(marginal.values) - 1
+    )
+    return replace(data.region, levels=levels)
+
+
 def _inference_doubts(expansion: Expansion, data: TrainingData) -> tuple[str, ...]:
     """Inferred inputs should spread the surrogate's output as the runs themselves do."""
     coefficients = expansion.coefficients.reshape(len(expansion.indices), -1)
-    runs = data.sites[data.site_of_row[:: len(data.site_of_row) // 4096 + 1]]
+    runs = data.population[:: len(data.population) // 4096 + 1]
     at_runs, at_draws = (
         np.concatenate([part.T @ coefficients for _, part in column_stream(expansion, x)()])
         .var(axis=0)

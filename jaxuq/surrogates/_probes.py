@@ -1,19 +1,10 @@
-"""Keeping a fit tame where the inputs can go but its runs did not."""
-
-import dataclasses
+"""Points where the inputs can go, to see whether a fit stays tame between its runs."""
 
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxuq import polynomials
-from jaxuq._core.arrays import HOST, Scalar
+from jaxuq._core.arrays import HOST
 from jaxuq.inputs import Inputs, KernelDensity
-
-from ._expansion import Expansion, Projector, term_values
-from ._training import TrainingData
-
-# The least squared ratio of a trend to its standard error.
-_SURE = 100.0
 
 
 def probe_points(
@@ -40,42 +31,3 @@ def probe_points(
         knots = np.r_[low, np.sort(sites[:, column]), high]
         x[..., column] = np.interp(HOST.ndtr(z[..., column]), np.linspace(0, 1, len(knots)), knots)
     return x
-
-
-def with_limits(
-    terms: Expansion, projector: Projector, y: Float[np.ndarray, "n m"], data: TrainingData
-) -> Expansion:
-    """Hold the fit level past the ends of an estimated marginal, unless its trend there is sure.
-
-    New points do fall a little past the runs, and there a rough fit of high degree is wild.
-    """
-    marginals = data.inputs.marginals
-    estimated = [data.inferred or isinstance(marginal, KernelDensity) for marginal in marginals]
-    columns = np.flatnonzero(np.logical_and(estimated, terms.indices.max(axis=0) > 2))
-    if not len(columns):
-        return terms
-    expansion, scatter, _ = projector.fit(terms, y)
-    limits = np.tile([[-np.inf], [np.inf]], len(marginals))
-    typical = projector.sites[:: len(projector.sites) // 32 + 1]
-
-    def trend_holds(column: int, end: float, beyond: Scalar) -> bool:
-        x = np.tile(typical, (2, 1))
-        x[:, column] = np.repeat([end, beyond], len(typical))
-        with np.errstate(all="ignore"):
-            before, after = np.hsplit(term_values(terms.families, terms.factors, x), 2)
-            trend = (((after - before).T @ expansion.coefficients) ** 2).mean(axis=0)
-            leverage = polynomials.leverages(projector.inverse_factors, after - before).mean(axis=0)
-        modest = (trend <= 4 * scatter.output) | (scatter.error <= 1e-12 * scatter.output)
-        return bool((modest & (trend >= _SURE * scatter.error * leverage[projector.block])).all())
-
-    for column in columns.tolist():
-        for side, far in enumerate([data.region.low[column], data.region.high[column]]):
-            end = float(marginals[column].support[side])
-            if not trend_holds(column, end, far):
-                nearer = end + (far - end) * np.array([1 / 2, 1 / 4, 1 / 8])
-                limits[side, column] = next((x for x in nearer if trend_holds(column, end, x)), end)
-    if np.isinf(limits).all():
-        return expansion
-    return dataclasses.replace(
-        expansion, families=dataclasses.replace(expansion.families, limits=limits)
-    )

@@ -4,10 +4,10 @@ import math
 
 import equinox as eqx
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import HOST, Array
+from jaxuq._core.arrays import HOST, Array, backend
 from jaxuq.inputs import Inputs, compressed_scale, is_constant
 
 # The chance that a draw from the training distribution is called outside.
@@ -22,9 +22,16 @@ class Region(eqx.Module):
     high: Float[Array, " d"]
     centre: Float[Array, " d"]
     whitening: Float[Array, "d k"]  # maps the ellipsoid to the unit ball; k = 0 if there is none
+    # Inputs that are known only at these values: (column, values) pairs.
+    levels: tuple[tuple[Int[Array, ""], Float[Array, " _"]], ...] = ()
 
     def outside(self, x: Float[Array, "n d"]) -> Bool[Array, " n"]:
         inside = ((x >= self.low[None]) & (x <= self.high[None])).all(axis=-1)
+        for column, values in self.levels:
+            distance = abs(backend(x, column).asarray(x)[:, column, None] - values[None]).min(
+                axis=1
+            )
+            inside = inside & (distance <= 1e-3 * (values[1:] - values[:-1]).min())
         return ~(inside & ((((x - self.centre[None]) @ self.whitening) ** 2).sum(axis=-1) <= 1))
 
 

@@ -2,28 +2,21 @@
 
 import math
 
-import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxuq._core.arrays import HOST, Array, is_traced
+from jaxuq._core.arrays import HOST, Array, backend, segment_sum
 from jaxuq.inputs import compressed_scale, is_constant
 
 
 def site_means(
     values: Float[Array, "n m"], site_of_row: Int[Array, " n"], count: int
 ) -> Float[Array, "count m"]:
-    if is_traced(values, site_of_row):
-        rows = jax.ops.segment_sum(np.ones(len(values)), site_of_row, count)
-        return jax.ops.segment_sum(values, site_of_row, count) / rows[:, None]
-    # Around one of each site's own rows, so that equal rows give back their exact value.
-    sample = np.empty((count, values.shape[1]))
-    sample[site_of_row] = values
-    if count == len(values):
-        return sample
-    deviation = np.zeros_like(sample)
-    np.add.at(deviation, site_of_row, values - sample[site_of_row])
-    return sample + deviation / np.bincount(site_of_row)[:, None]
+    rows = segment_sum(np.ones((len(values), 1)), site_of_row, count)
+    means = segment_sum(values, site_of_row, count) / rows
+    # A second pass makes equal rows give back their exact value.
+    deviations = values - backend(means).asarray(means)[site_of_row]
+    return means + segment_sum(deviations, site_of_row, count) / rows
 
 
 def unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:

@@ -9,6 +9,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float, Int
 
+from jaxuq import polynomials
 from jaxuq._core.arrays import Array, first_bad_row, is_traced, same_tree
 from jaxuq._core.errors import InputError, ModelFailure, listing, require_float64, warn
 from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, under_a_trace
@@ -19,7 +20,6 @@ from jaxuq.inputs import Inputs, check_inputs
 from ._base import Surrogate
 from ._chaos import PolynomialChaos
 from ._derived import output_shape
-from ._expansion import Expansion
 
 _DOUBTFUL_ERROR = 0.25
 _DOUBTFUL_OUTSIDE = 0.05
@@ -77,17 +77,26 @@ class Subject:
         assert self.surrogate is not None
         return self._reordered(self.surrogate.prediction_kernel())
 
-    def orthonormal_expansion(self) -> Expansion | None:
-        """The surrogate's expansion in these inputs' order, if they are its basis's own measure."""
+    def orthonormal_expansion(
+        self,
+    ) -> tuple[Int[Array, "terms d"], Float[Array, "terms *out"]] | None:
+        """Terms, in these inputs' order, and coefficients, if they are the basis's own measure."""
         model = self.surrogate
         if not isinstance(model, PolynomialChaos) or self.inputs.copula is not None:
             return None
         given = tuple(self.inputs.marginals[column] for column in self._columns)
         if not same_tree(given, model.inputs.marginals):
             return None
-        expansion = model.expansion
-        indices = expansion.indices[:, np.argsort(self._columns)]
-        return Expansion(expansion.families, indices, expansion.factors, expansion.coefficients)
+        families, coefficients = model.expansion.families, model.coefficients.astype(float)
+        if families.limits is not None and is_traced(families):
+            return None
+        indices, flat = polynomials.orthonormal_form(
+            families,
+            model.inputs,
+            model.expansion.indices,
+            coefficients.reshape(len(coefficients), -1),
+        )
+        return indices[:, np.argsort(self._columns)], flat.reshape(-1, *coefficients.shape[1:])
 
     def evaluate(self, x: Float[Array, "n d"]) -> tuple[Float[Array, "kept *out"], int]:
         """Outputs with the failure policy applied, and how many points failed."""

@@ -10,8 +10,9 @@ from jaxuq._core.errors import InputError
 from jaxuq.inputs import is_constant
 
 from ._expansion import Expansion, Projector, column_stream
-from ._probes import probe_points, with_limits
+from ._probes import probe_points
 from ._sites import site_means
+from ._tails import NEXT_DEGREES, settle_tails
 from ._training import TrainingData
 from ._validation import Rows, principal_parts
 
@@ -29,6 +30,13 @@ class _Basis(NamedTuple):
     probes: polynomials.Probes | None
 
 
+class Choice(NamedTuple):
+    terms: Expansion
+    projector: Projector
+    solvers: tuple[str, ...]
+    tail_error: Float[np.ndarray, " m"]
+
+
 class TermChooser:
     def __init__(self, method: "PCE", data: TrainingData, rng: np.random.Generator) -> None:
         count, width = data.sites.shape
@@ -44,9 +52,9 @@ class TermChooser:
         # A skewed column may act through its value or its logarithm, so both are tried.
         self._skewed = list(map(polynomials.is_skewed, data.inputs.marginals))
         scales = [False, True] if any(self._skewed) else [False]
-        self._bases = []
+        self._degree, self._bases = degree, []
         for compress in scales:
-            families = polynomials.families(data.inputs, degree, compress)
+            families = polynomials.families(data.inputs, degree + NEXT_DEGREES, compress)
             unusable = np.argwhere(~np.isfinite(families.germs(data.sites)))
             if len(unusable) and compress:
                 break
@@ -69,20 +77,22 @@ class TermChooser:
         # A value this large rules a term out anyway, and products must stay finite.
         return np.clip(table[:, self._order].reshape(-1, len(x)), -1e20, 1e20)
 
-    def choose(self, rows: Rows, site_of_row: Rows) -> tuple[Expansion, Projector, tuple[str, ...]]:
+    def choose(self, rows: Rows, site_of_row: Rows) -> Choice:
         """The terms that these sites select, least squares on them, and each block's solver."""
         subset = np.sort(rows[np.argsort(self._rank[rows])][:_MOST_SELECTION_RUNS])
         options = [(basis.families, self._select(basis, subset)) for basis in self._bases]
         families, selections = min(options, key=lambda option: sum(map(self._risk, option[1])))
         constant = np.zeros((1, len(self.data.inputs)), np.int8)
         indices = polynomials.union(constant, *(selection.indices for selection in selections))
-        families, unsolved = families.up_to(max(int(indices.max()), 1)), np.zeros((len(indices), 0))
-        expansion = Expansion(families, indices, polynomials.factors_of(indices), unsolved)
-        sites, keys = self.data.sites[rows], polynomials.keys(indices)
-        columns, order = column_stream(expansion, sites), np.argsort(keys)
+        top, unsolved = max(int(indices.max()), 1), np.zeros((len(indices), 0))
+        expansion = Expansion(
+            families.up_to(top), indices, polynomials.factors_of(indices), unsolved
+        )
+        sites = self.data.sites[rows]
+        columns = column_stream(expansion, sites)
         factors, penalties = [], []
         for selection in selections:
-            own = order[keys[order].searchsorted(polynomials.keys(selection.indices))]
+            own = polynomials.positions(selection.indices, indices)
             given = np.zeros((0, len(own))) if selection.penalty is None else selection.penalty
             penalty = np.zeros((len(given), len(indices)))
             penalty[:, own] = given
@@ -90,8 +100,12 @@ class TermChooser:
             factors.append(polynomials.inverse_factor(columns, wanted, penalty))
             penalties.append(penalty)
         projector = Projector(sites, site_of_row, tuple(factors), tuple(penalties), self.block)
-        expansion = with_limits(expansion, projector, self.y[rows][site_of_row], self.data)
-        return expansion, projector, tuple(selection.solver for selection in selections)
+        reaching = families.up_to(top + NEXT_DEGREES)
+        # A fixed degree asks for a polynomial.
+        expansion, tail_error = settle_tails(
+            expansion, reaching, projector, self.y[rows], self.data, self.method.degree is None
+        )
+        return Choice(expansion, projector, tuple(s.solver for s in selections), tail_error)
 
     def _risk(self, selection: polynomials.Selection) -> float:
         """A high degree in a skewed column swings between its far runs more than scores show."""
@@ -101,7 +115,9 @@ class TermChooser:
         method, x = self.method, self.data.sites[rows]
         # A column of k distinct values determines degrees up to k - 1.
         steps = np.diff(np.sort(x, axis=0), axis=0) > 1e-12 * np.ptp(x, axis=0)
-        caps = np.minimum(basis.families.max_degree, steps.sum(axis=0) * ~is_constant(x))
+        caps = np.minimum(
+            np.minimum(basis.families.max_degree, self._degree), steps.sum(axis=0) * ~is_constant(x)
+        )
         options = tuple(caps[self._order].tolist()), method.q, method.max_interaction, method.solver
         table, selections = self._table(basis.families, x), []
         for block in range(self.block.max() + 1):
@@ -121,7 +137,7 @@ class TermChooser:
         self, train: Rows, test: Rows
     ) -> tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]:
         """Means, and variances in units of the error variance, of a fresh fit on `train`."""
-        terms, projector, _ = self.choose(train, np.arange(len(train)))
+        terms, projector, _, _ = self.choose(train, np.arange(len(train)))
         coefficients = projector.fit(terms, self.y[train])[0].coefficients
         factors = projector.inverse_factors
         parts = [

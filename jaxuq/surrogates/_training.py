@@ -35,6 +35,7 @@ class TrainingData:
     region: Region
     too_few: bool
     inferred: bool
+    population: Float[np.ndarray, "_ d"]  # the rows from which inputs were, or would be, inferred
     notes: tuple[str, ...]
 
 
@@ -78,10 +79,7 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
         )
         if reordered:
             raise InputError("x and y hold the same rows in different orders; use y.loc[x.index].")
-    inferred = inputs is None
-    if inputs is None:
-        inputs = Inputs.from_data(rows, names)
-    else:
+    if inputs is not None:
         _check_support(inputs, rows)
     flat = outputs.reshape(len(rows), -1)
     for name, values in ("x", rows), ("y", flat):
@@ -92,7 +90,14 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
     count = int(site_of_row.max()) + 1
     if count < 2:
         raise InputError("x holds a single distinct point, and a fit needs at least two.")
-    sites = site_means(rows, site_of_row, count)
+    sites = np.asarray(site_means(rows, site_of_row, count))
+    conflicts = count_conflicts(unit, flat, site_of_row) if count < len(rows) else 0
+    # Copies of a row say nothing about how often it occurs, unless repeats are bound to happen.
+    repeats_count = count < len(rows) and (
+        conflicts or all(len(np.unique(c)) <= 12 for c in sites.T)
+    )
+    population, inferred = rows if repeats_count else sites, inputs is None
+    inputs = Inputs.from_data(population, names) if inputs is None else inputs
 
     notes = []
     constant = is_constant(rows)
@@ -106,21 +111,22 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
     too_few = count <= varying + 1
     if too_few or count < 5:
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
-    if count < len(rows) and (conflicts := count_conflicts(unit, flat, site_of_row)):
+    if conflicts:
         notes.append(
             warn(f"{conflicts} repeated points have different outputs, which is treated as noise.")
         )
     labels = _output_names(y, math.prod(outputs.shape[1:]))
-    region = region_of(np.asarray(sites), inputs, inferred)
+    region = region_of(sites, inputs, inferred)
     return TrainingData(
         inputs,
-        np.asarray(sites),
+        sites,
         site_of_row,
         outputs,
         labels,
         region,
         too_few,
         inferred,
+        population,
         tuple(notes),
     )
 
