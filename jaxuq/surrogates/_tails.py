@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from jaxuq import polynomials
 from jaxuq._core.arrays import HOST
-from jaxuq.inputs import Discrete, KernelDensity
+from jaxuq.inputs import Discrete, KernelDensity, Uniform
 
 from ._expansion import Expansion, Projector
 from ._training import TrainingData
@@ -82,6 +82,8 @@ def _tail(
         # In an exponential tail, k times the kth gap from the end estimates its scale.
         gaps = abs(np.diff(germs_at(inward[:9])))
         decay = gaps @ np.arange(1, len(gaps) + 1) / len(gaps)
+        if isinstance(marginal, Uniform):  # its true end is about one gap away
+            decay = 2 / len(inward)
         end = end if np.isfinite(end) else within[_END]
         # The support already reaches past the runs, so less than their 1 / (n + 1) lies beyond.
         return _Tail(
