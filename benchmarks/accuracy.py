@@ -26,7 +26,7 @@ def power_plant():
         model = uq.fit(uq.PCE(), None, train.drop(columns="PE"), train["PE"], validate=False)
         errors.append(uq.validate(model, test, test["PE"]).mae)
     header("Mean absolute error, MW", "Best split", "Worst split")
-    row(np.mean(errors), min(errors), max(errors))
+    row(*(f"{figure:.2f}" for figure in (np.mean(errors), min(errors), max(errors))))
 
 
 def ishigami():

@@ -245,7 +245,8 @@ def test_fit_refuses_without_float64():
 def test_power_plant(data):
     rows = pd.read_csv(data / "ccpp.csv").sample(frac=1, random_state=0)
     train, test = rows[:4784], rows[4784:]
-    model = uq.fit(uq.PCE(), None, train.drop(columns="PE"), train["PE"], validate=False)
-    assert uq.validate(model, test, test["PE"]).mae < 3.11
+    model = uq.fit(uq.PCE(), None, train.drop(columns="PE"), train["PE"])
+    held_out = uq.validate(model, test, test["PE"])
+    assert held_out.mae < 3.11 and model.error == pytest.approx(held_out.error, rel=0.2)
     # The copula reaches places without data, where a careless polynomial would inflate this.
     assert uq.moments(model).variance == pytest.approx(0.945 * rows["PE"].var(), rel=0.06)

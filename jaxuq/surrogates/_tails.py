@@ -118,7 +118,9 @@ class _Doubt:
     ) -> tuple[Float[np.ndarray, "m stations t"], Float[np.ndarray, "depths m"]]:
         """The fit at the tail's stations, for some values of the other inputs, and the doubt."""
         width, count = self.germs.shape
-        points = np.repeat(self.germs[:, None, :: count // 16 + 1], len(tail.germs), axis=1)
+        # The runs nearest the tail, since dependent inputs go to their extremes together.
+        nearest = np.argsort(abs(self.germs[column] - tail.germs[_END]), kind="stable")[:16]
+        points = np.repeat(self.germs[:, None, nearest], len(tail.germs), axis=1)
         points[column] = tail.germs[:, None]
         table = np.asarray(self._families.table(points.reshape(width, -1))).reshape(
             -1, *points.shape[1:]
