@@ -81,7 +81,7 @@ def _tail(
     if estimated:
         # In an exponential tail, k times the kth gap from the end estimates its scale.
         gaps = abs(np.diff(germs_at(inward[:9])))
-        decay = gaps @ np.arange(1, len(gaps) + 1) / len(gaps)
+        decay = float(gaps @ np.arange(1, len(gaps) + 1)) / len(gaps)
         if isinstance(marginal, Uniform):  # its true end is about one gap away
             decay = 2 / len(inward)
         end = end if np.isfinite(end) else within[_END]
