@@ -13,7 +13,7 @@ from ._closed_form import (
     Weibull,
 )
 from ._copula import GaussianCopula, rank_scores
-from ._density import KernelDensity, compressed_scale, is_constant
+from ._density import FEW_LEVELS, KernelDensity, compressed_scale, is_constant
 from ._discrete import Constant, Discrete
 from ._foreign import as_marginal
 from ._inputs import Inputs, check_inputs
@@ -22,6 +22,7 @@ from ._points import as_points, as_rows, column_labels
 from ._shaped import Beta, Gamma, Student
 
 __all__ = [
+    "FEW_LEVELS",
     "Beta",
     "Constant",
     "Discrete",

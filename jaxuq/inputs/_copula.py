@@ -12,7 +12,7 @@ from jaxuq._core.arrays import HOST, Array, as_floats, backend, is_traced
 from jaxuq._core.errors import InputError, listing
 
 from . import _nataf
-from ._density import is_constant
+from ._density import atoms_among, is_constant
 from ._discrete import Discrete
 from ._foreign import as_marginal
 from ._points import as_rows, column_labels
@@ -167,7 +167,7 @@ def _before_ties(
     tied = False
     for column in np.flatnonzero(np.count_nonzero(correlation, axis=0) > 1):
         levels, counts = np.unique(scores[:, column], return_counts=True)
-        if counts.max() >= max(5, len(scores) / 20):
+        if atoms_among(counts).any():
             spectra[column], tied = _nataf.hermite_spectrum(Discrete(levels, counts)), True
     return _nataf.normal_correlation(spectra, correlation) if tied else correlation
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array, Scalar, as_floats, first_bad_row
@@ -19,7 +19,7 @@ _CELLS = 8192
 # Fine, because the one step that crosses a gap in the data spreads its mass over the gap.
 _STEP = 1 / 256
 _NORMAL_GRID = np.arange(-5, 5 + _STEP / 2, _STEP)
-_FEW_LEVELS = 12
+FEW_LEVELS = 12
 
 
 @storable
@@ -109,13 +109,18 @@ def _bandwidths(ordered: Float[np.ndarray, " n"]) -> Float[np.ndarray, " n"]:
     return np.minimum(0.9 * _spread(ordered) * n ** (-1 / 3), crowded)
 
 
+def atoms_among(counts: Int[np.ndarray, " levels"]) -> Bool[np.ndarray, " levels"]:
+    """Which of a column's values are repeated so often that they have a mass of their own."""
+    return counts >= max(5, counts.sum() / 20)
+
+
 def _smoothed_cdf(
     ordered: Float[np.ndarray, " n"], first: float, last: float, smoothing: float
 ) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, " k"]]:
     """Probabilities, and the places at which they are reached."""
     edges = np.linspace(first, last, _CELLS + 1)
     levels, level, counts = np.unique(ordered, return_inverse=True, return_counts=True)
-    is_atom = counts >= max(5, len(ordered) / 20)
+    is_atom = atoms_among(counts)
     loose = ~is_atom[level]
     cell_width = (last - first) / _CELLS
     cell = np.clip((ordered[loose] - first) / cell_width, 0, _CELLS - 1).astype(int)
@@ -143,7 +148,7 @@ def infer_marginal(column: Float[np.ndarray, " n"]) -> Marginal:
     levels, counts = np.unique(column, return_counts=True)
     if is_constant(column):
         return Constant(levels[0])
-    if len(levels) <= min(_FEW_LEVELS, len(column) // 2):
+    if len(levels) <= min(FEW_LEVELS, len(column) // 2):
         return Discrete(levels, counts)
     return _uniform_fit(np.sort(column)) or KernelDensity(column)
 

@@ -3,22 +3,20 @@
 from ._basis import basis, factors_of, products
 from ._families import Families, families, is_skewed
 from ._indices import check_truncation, multi_indices, positions, union
-from ._least_squares import Columns, Solution, inverse_factor, leverages, solve
+from ._least_squares import Columns, inverse_factor, leverages, solve
 from ._scoring import Criterion
 from ._search import Search
 from ._selection import Probes, Selection, Selector
-from ._shares import PartialVariances, orthonormal_form, partial_variances
+from ._shares import orthonormal_form, partial_variances
 
 __all__ = [
     "Columns",
     "Criterion",
     "Families",
-    "PartialVariances",
     "Probes",
     "Search",
     "Selection",
     "Selector",
-    "Solution",
     "basis",
     "check_truncation",
     "factors_of",

@@ -62,7 +62,7 @@ class ActiveSet:
         capacity: int,
         probe: Callable[[int], np.ndarray] | None = None,
     ) -> None:
-        """`probe` gives a candidate's values at draws from the inputs, if they are dependent."""
+        """`probe` gives a candidate's values at draws from the inputs, where those are needed."""
         candidates, n = regression.columns.shape
         self.regression, self.capacity, self.size = regression, capacity, 0
         self._terms = np.zeros(capacity, int)

@@ -52,6 +52,12 @@ class Families(eqx.Module):
                 z = xp.where(np.array(self.squashed)[:, None], squashed, z)
         return (z - self.shift[:, None]) * (1 / self.scale[:, None])
 
+    def germs_along(self, column: int, values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "d n"]:
+        """Germs at these values of one input. The other inputs' germs are 0."""
+        x = np.ones((len(values), len(self.kinds)))
+        x[:, column] = values
+        return np.where(np.arange(x.shape[1])[:, None] == column, self.germs(x), 0.0)
+
     def table(self, z: Float[Array, "d n"]) -> Float[Array, "rows n"]:
         """Row `k * d + i` is input i's polynomial of degree k, in the precision of `z`."""
         xp = backend(self, z)

@@ -40,7 +40,7 @@ def better(*selections: Selection) -> Selection:
 
 
 class Probes(NamedTuple):
-    """The univariate table at draws from dependent inputs, where the basis is not orthonormal."""
+    """The univariate table at draws from dependent or estimated inputs."""
 
     typical: Float[np.ndarray, "rows draws"]
     # Farther out, to stand for the rare points that so few draws would miss.
@@ -165,9 +165,8 @@ class Selector:
     def _plausible(self) -> tuple[Float[np.ndarray, "r 1"], Float[np.ndarray, "r 1"]]:
         centred = self.targets - self.targets.mean(axis=1, keepdims=True)
         margin = np.ptp(centred, axis=1, keepdims=True) / 4
-        return centred.min(axis=1, keepdims=True) - margin, centred.max(
-            axis=1, keepdims=True
-        ) + margin
+        low, high = centred.min(axis=1, keepdims=True), centred.max(axis=1, keepdims=True)
+        return low - margin, high + margin
 
     def _overshoot(self, active: ActiveSet) -> float:
         """A charge for values far beyond any that were seen, which leverage alone can miss.

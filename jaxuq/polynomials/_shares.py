@@ -21,12 +21,9 @@ def orthonormal_form(
     """The same function on an orthonormal basis, which `families` with limits are not."""
     if families.limits is None:
         return indices, coefficients
-    median = np.asarray(inputs.from_scores(np.zeros(len(inputs))))
-    for column in np.flatnonzero(np.isfinite(families.limits).any(axis=0)):
+    for column in np.flatnonzero(np.isfinite(families.limits).any(axis=0)).tolist():
         nodes, weights = inputs.marginals[column].quadrature()
-        x = np.tile(median, (len(nodes), 1))
-        x[:, column] = nodes
-        germs, (low, high) = families.germs(x), families.limits[:, column]
+        germs, (low, high) = families.germs_along(column, nodes), families.limits[:, column]
         if weights @ ((germs[column] < low) | (germs[column] > high)) < 1e-15:
             continue
         degrees = np.array(indices[:, column], dtype=int)

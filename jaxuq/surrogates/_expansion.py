@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -65,6 +65,12 @@ class Scatter(eqx.Module):
         return squared_error / np.where(self.output > 0, self.output, np.inf)
 
 
+class Fit(NamedTuple):
+    expansion: Expansion
+    scatter: Scatter
+    residuals: Float[Array, "s m"]
+
+
 @storable
 class Projector(eqx.Module):
     """Least squares at the training sites. Each block of outputs has its own terms."""
@@ -75,10 +81,7 @@ class Projector(eqx.Module):
     penalties: tuple[Float[Array, "_ terms"], ...]
     block: Int[Array, " m"]
 
-    def fit(
-        self, terms: Expansion, y: Float[Array, "n *out"]
-    ) -> tuple[Expansion, Scatter, Float[Array, "s m"]]:
-        """The expansion of `y` on these terms, its scatter and its residuals."""
+    def fit(self, terms: Expansion, y: Float[Array, "n *out"]) -> Fit:
         xp = backend(self, terms, y)
         rows = y.reshape(len(y), -1)
         means = xp.asarray(site_means(rows, self.site_of_row, len(self.sites)))
@@ -99,4 +102,6 @@ class Projector(eqx.Module):
             output, within, squares.sum(axis=0) / freedom, error, solution.leverage.mean(axis=0)
         )
         coefficients = solution.coefficients.reshape(len(terms.indices), *y.shape[1:])
-        return dataclasses.replace(terms, coefficients=coefficients), scatter, solution.residuals
+        return Fit(
+            dataclasses.replace(terms, coefficients=coefficients), scatter, solution.residuals
+        )

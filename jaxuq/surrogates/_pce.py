@@ -43,15 +43,18 @@ class PCE(Method):
     def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> PolynomialChaos:
         count = len(data.sites)
         chooser = TermChooser(self, data, rng)
-        terms, projector, solvers, tail_error = chooser.choose(np.arange(count), data.site_of_row)
+        solved, projector, solvers, tail_error = chooser.choose(
+            np.arange(count), data.site_of_row, data.y
+        )
+        expansion, scatter, residuals = solved
+        size = len(expansion.indices)
         determined = min(factor.shape[1] for factor in projector.inverse_factors)
-        if self.solver == "ols" and self.degree is not None and determined < len(terms.indices):
+        if self.solver == "ols" and self.degree is not None and determined < size:
             raise InputError(
-                f'solver="ols" cannot determine the {len(terms.indices)} terms of degree '
+                f'solver="ols" cannot determine the {size} terms of degree '
                 f"{self.degree} from these {count} distinct runs. Lower the degree, or leave the "
                 "solver out."
             )
-        expansion, scatter, residuals = projector.fit(terms, data.y)
         squared_error = np.full(len(scatter.output), np.nan)
         # A handful of runs can agree with a wrong model by luck, in validation too.
         unseen = np.full(len(scatter.output), 1.0 if data.too_few and count < 10 else 0.0)

@@ -105,9 +105,9 @@ class Subject:
             return self.screen(y, x.__getitem__)
         if self.on_failure == "drop":
             raise InputError('on_failure="drop" cannot be used under jit or grad; give a value.')
-        return y if self.on_failure == "raise" else jnp.where(
-            jnp.isfinite(y), y, float(self.on_failure)
-        ), 0
+        if self.on_failure != "raise":
+            y = jnp.where(jnp.isfinite(y), y, float(self.on_failure))
+        return y, 0
 
     def screen(
         self, y: Float[np.ndarray, "n *out"], point_at: Any

@@ -15,7 +15,7 @@ from jaxuq import polynomials
 from jaxuq._core.arrays import HOST
 from jaxuq.inputs import Discrete, KernelDensity, Uniform
 
-from ._expansion import Expansion, Projector
+from ._expansion import Expansion, Fit, Projector
 from ._training import TrainingData
 
 NEXT_DEGREES = 2
@@ -65,9 +65,7 @@ def _tail(
     estimated = data.inferred or isinstance(marginal, KernelDensity)
 
     def germs_at(values: np.ndarray) -> np.ndarray:
-        x = np.tile(sites[0], (len(values), 1))
-        x[:, column] = values
-        return np.asarray(families.germs(x))[column]
+        return families.germs_along(column, values)[column]
 
     bound = marginal.support[side]
     if isinstance(marginal, Discrete) or not (estimated or bound == 0 or np.isinf(bound)):
@@ -97,17 +95,12 @@ def _tail(
 class _Doubt:
     """The squared uncertainty of a fit's bend, with the omitted degrees of one input counted."""
 
-    def __init__(
-        self,
-        terms: Expansion,
-        families: polynomials.Families,
-        projector: Projector,
-        y: Float[np.ndarray, "s m"],
-    ) -> None:
-        solved, scatter, residuals = projector.fit(terms, y[projector.site_of_row])
-        self.coefficients, self.error = np.asarray(solved.coefficients), np.asarray(scatter.error)
+    def __init__(self, fit: Fit, families: polynomials.Families, projector: Projector) -> None:
+        terms, scatter, residuals = fit
+        self.coefficients = np.reshape(terms.coefficients, (len(terms.indices), -1))
+        self.error = np.asarray(scatter.error)
         self._terms, self._families, self._projector = terms, families, projector
-        self._step = len(y) // _MOST_RUNS + 1
+        self._step = len(residuals) // _MOST_RUNS + 1
         self.germs = np.asarray(families.germs(projector.sites[:: self._step]))
         self._residuals = np.asarray(residuals)[:: self._step]
         self._table = np.asarray(families.table(self.germs))
@@ -148,18 +141,19 @@ class _Doubt:
 
 
 def settle_tails(
-    terms: Expansion,
+    solved: Fit,
     families: polynomials.Families,
     projector: Projector,
     y: Float[np.ndarray, "s m"],
     data: TrainingData,
     straighten: bool,
 ) -> tuple[Expansion, Float[np.ndarray, " m"]]:
-    """The terms, made straight where their bend is harmful, and the squared error left there.
+    """The fit, made straight where its bend is harmful, and the squared error left there.
 
     `families` must reach `NEXT_DEGREES` beyond the terms. Without `straighten`, only what lies
     outside the inputs' support is touched.
     """
+    terms = solved.expansion
     tails = {
         (side, column): tail
         for column in np.flatnonzero(terms.indices.max(axis=0) > 1).tolist()
@@ -169,7 +163,7 @@ def settle_tails(
     left = np.zeros(y.shape[1])
     if not tails:
         return terms, left
-    doubts = _Doubt(terms, families, projector, y)
+    doubts = _Doubt(solved, families, projector)
     limits = np.tile([[-np.inf], [np.inf]], len(data.inputs))
     inner = np.zeros_like(limits)
     for place, tail in tails.items():

@@ -9,7 +9,7 @@ from jaxuq import polynomials
 from jaxuq._core.errors import InputError
 from jaxuq.inputs import is_constant
 
-from ._expansion import Expansion, Projector, column_stream
+from ._expansion import Expansion, Fit, Projector, column_stream
 from ._probes import probe_points
 from ._sites import site_means
 from ._tails import NEXT_DEGREES, settle_tails
@@ -31,7 +31,7 @@ class _Basis(NamedTuple):
 
 
 class Choice(NamedTuple):
-    terms: Expansion
+    fit: Fit
     projector: Projector
     solvers: tuple[str, ...]
     tail_error: Float[np.ndarray, " m"]
@@ -77,8 +77,8 @@ class TermChooser:
         # A value this large rules a term out anyway, and products must stay finite.
         return np.clip(table[:, self._order].reshape(-1, len(x)), -1e20, 1e20)
 
-    def choose(self, rows: Rows, site_of_row: Rows) -> Choice:
-        """The terms that these sites select, least squares on them, and each block's solver."""
+    def choose(self, rows: Rows, site_of_row: Rows, y: Float[np.ndarray, "n *out"]) -> Choice:
+        """The terms that these sites select, fitted to `y`, their rows' outputs."""
         subset = np.sort(rows[np.argsort(self._rank[rows])][:_MOST_SELECTION_RUNS])
         options = [(basis.families, self._select(basis, subset)) for basis in self._bases]
         families, selections = min(options, key=lambda option: sum(map(self._risk, option[1])))
@@ -100,12 +100,18 @@ class TermChooser:
             factors.append(polynomials.inverse_factor(columns, wanted, penalty))
             penalties.append(penalty)
         projector = Projector(sites, site_of_row, tuple(factors), tuple(penalties), self.block)
+        solved = projector.fit(expansion, y)
         reaching = families.up_to(top + NEXT_DEGREES)
         # A fixed degree asks for a polynomial.
         expansion, tail_error = settle_tails(
-            expansion, reaching, projector, self.y[rows], self.data, self.method.degree is None
+            solved, reaching, projector, self.y[rows], self.data, self.method.degree is None
         )
-        return Choice(expansion, projector, tuple(s.solver for s in selections), tail_error)
+        return Choice(
+            solved._replace(expansion=expansion),
+            projector,
+            tuple(s.solver for s in selections),
+            tail_error,
+        )
 
     def _risk(self, selection: polynomials.Selection) -> float:
         """A high degree in a skewed column swings between its far runs more than scores show."""
@@ -137,11 +143,10 @@ class TermChooser:
         self, train: Rows, test: Rows
     ) -> tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]:
         """Means, and variances in units of the error variance, of a fresh fit on `train`."""
-        terms, projector, _, _ = self.choose(train, np.arange(len(train)))
-        coefficients = projector.fit(terms, self.y[train])[0].coefficients
-        factors = projector.inverse_factors
+        choice = self.choose(train, np.arange(len(train)), self.y[train])
+        terms, factors = choice.fit.expansion, choice.projector.inverse_factors
         parts = [
-            (part.T @ coefficients, 1 + polynomials.leverages(factors, part)[:, self.block])
+            (part.T @ terms.coefficients, 1 + polynomials.leverages(factors, part)[:, self.block])
             for _, part in column_stream(terms, self.data.sites[test])()
         ]
         mean, variance = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))

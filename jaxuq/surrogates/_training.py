@@ -11,6 +11,7 @@ from jaxtyping import Float, Int
 from jaxuq._core.arrays import Array, as_floats, first_bad_row, is_traced
 from jaxuq._core.errors import InputError, listing, warn
 from jaxuq.inputs import (
+    FEW_LEVELS,
     Constant,
     Discrete,
     Inputs,
@@ -94,7 +95,7 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
     conflicts = count_conflicts(unit, flat, site_of_row) if count < len(rows) else 0
     # Copies of a row say nothing about how often it occurs, unless repeats are bound to happen.
     repeats_count = count < len(rows) and (
-        conflicts or all(len(np.unique(c)) <= 12 for c in sites.T)
+        conflicts or all(len(np.unique(c)) <= FEW_LEVELS for c in sites.T)
     )
     population, inferred = rows if repeats_count else sites, inputs is None
     inputs = Inputs.from_data(population, names) if inputs is None else inputs
