@@ -12,6 +12,7 @@ import jaxuq as uq
 from jaxuq import models
 
 from .harness import header, row
+from .problems import UNTUNED, problem_of
 
 
 def power_plant():
@@ -49,21 +50,16 @@ def ishigami():
         row(type(design).__name__, *np.max(errors, axis=0))
 
 
-def _unbounded(formula, *marginals):
-    inputs = uq.Inputs({f"x{i}": marginal for i, marginal in enumerate(marginals)})
-    return models.Problem(inputs, lambda _, *x: formula(*x))
-
-
 # The last three put much of the error in tails that no run sees.
 _HONESTY_PROBLEMS = {
     name: getattr(models, name)
     for name in ("beam", "borehole", "ishigami", "morris", "piston", "sobol_g")
 } | {
-    "tanh": _unbounded(lambda a, b, c: np.tanh(a) + b * c / 2, *[uq.Normal(0, 1)] * 3),
-    "ratio": _unbounded(
+    "tanh": problem_of(lambda a, b, c: np.tanh(a) + b * c / 2, *[uq.Normal(0, 1)] * 3),
+    "ratio": problem_of(
         lambda a, b, c: c / (a + b), uq.LogNormal(1, 0.5), uq.Gamma(4, scale=1), uq.Gumbel(5, 1)
     ),
-    "root": _unbounded(
+    "root": problem_of(
         lambda a, b, c: np.sqrt(a + b) * c, uq.Weibull(1.5, 2), uq.Exponential(1), uq.Uniform(1, 2)
     ),
 }
@@ -73,7 +69,7 @@ def honesty():
     """`model.error` against the truth, floored at 1e-10; 5, 15 and 40 runs an input, 6 seeds."""
     header("Function", "Truth above 3x the estimate", "Median estimate / truth", "Coverage of 95%")
     results = {}
-    for name, problem in _HONESTY_PROBLEMS.items():
+    for name, problem in (_HONESTY_PROBLEMS | UNTUNED).items():
         results[name] = []
         fresh = uq.sample(problem.inputs, 20_000, key=99)
         for runs in 5, 15, 40:

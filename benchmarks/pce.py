@@ -10,6 +10,7 @@ from jaxuq.models import beam, borehole, ishigami, morris, piston, sobol_g
 
 from . import peers
 from .harness import compare, comparison_header, relative_error, timed
+from .problems import UNTUNED
 
 
 def _against_openturns(name, problem, n, method, degrees, key, validate=False):
@@ -40,6 +41,13 @@ def fixed():
     ]
     for name, problem, n, degree, key in cases:
         _against_openturns(name, problem, n, uq.PCE(degree), [degree], key)
+
+
+def untuned():
+    """As `fixed`, on functions that played no part in choosing the solvers' constants."""
+    comparison_header()
+    for name, n, degree in ("circuit", 400, 6), ("robot arm", 1000, 5), ("corner peak", 800, 3):
+        _against_openturns(name, UNTUNED[name], n, uq.PCE(degree), [degree], 0)
 
 
 def adaptive():
@@ -79,4 +87,4 @@ def evaluation():
         )
 
 
-GROUPS = {"fixed": fixed, "adaptive": adaptive, "evaluation": evaluation}
+GROUPS = {"fixed": fixed, "untuned": untuned, "adaptive": adaptive, "evaluation": evaluation}
