@@ -1,10 +1,11 @@
 """Fast, differentiable uncertainty quantification. Importing it turns on 64-bit floats in JAX."""
 
-from . import models, polynomials
+from . import kernels, models, polynomials
 from ._core.errors import InputError, ModelFailure, UQWarning
 from ._core.tracing import BlackBox, checked
+from .adaptive import two_stage
 from .calibration import NUTS, GaussianNoise, Posterior, calibrate
-from .design import MIPT, Grid, Halton, LatinHypercube, MonteCarlo, SobolSequence, sample
+from .design import MIPT, Grid, Halton, LatinHypercube, MonteCarlo, SobolSequence, allocate, sample
 from .inputs import (
     Beta,
     Constant,
@@ -27,22 +28,41 @@ from .inputs import (
     Weibull,
 )
 from .io import load, save
+from .processes import kriging_log_likelihood, sk_log_likelihood
 from .propagation import Moments, Propagation, moments, propagate
 from .sensitivity import SobolIndices, sobol
-from .surrogates import PCE, PolynomialChaos, Prediction, Surrogate, Validation, fit, validate
+from .surrogates import (
+    PCE,
+    PCK,
+    Auto,
+    Blend,
+    GaussianProcess,
+    Kriging,
+    PolynomialChaos,
+    Prediction,
+    StochasticKriging,
+    Surrogate,
+    Validation,
+    fit,
+    validate,
+)
 
 __all__ = [
     "MIPT",
     "NUTS",
     "PCE",
+    "PCK",
+    "Auto",
     "Beta",
     "BlackBox",
+    "Blend",
     "Constant",
     "Discrete",
     "Exponential",
     "Gamma",
     "GaussianCopula",
     "GaussianNoise",
+    "GaussianProcess",
     "Grid",
     "Gumbel",
     "HalfCauchy",
@@ -51,6 +71,7 @@ __all__ = [
     "InputError",
     "Inputs",
     "KernelDensity",
+    "Kriging",
     "LatinHypercube",
     "LogNormal",
     "LogUniform",
@@ -65,6 +86,7 @@ __all__ = [
     "Propagation",
     "SobolIndices",
     "SobolSequence",
+    "StochasticKriging",
     "Student",
     "Surrogate",
     "TruncatedNormal",
@@ -72,9 +94,12 @@ __all__ = [
     "Uniform",
     "Validation",
     "Weibull",
+    "allocate",
     "calibrate",
     "checked",
     "fit",
+    "kernels",
+    "kriging_log_likelihood",
     "load",
     "models",
     "moments",
@@ -82,6 +107,8 @@ __all__ = [
     "propagate",
     "sample",
     "save",
+    "sk_log_likelihood",
     "sobol",
+    "two_stage",
     "validate",
 ]

@@ -94,7 +94,7 @@ def test_lasso_path_matches_scikit_learn(regression):
         set(np.flatnonzero(abs(c) > 1e-12))
         for c in ((coefficients[:, 1:] + coefficients[:, :-1]) / 2).T
     ]
-    active = ActiveSet(Regression(x.T.copy(), y[None]), 25)
+    active = ActiveSet(Regression(x.T.copy(), y[None], np.ones(len(y))), 25)
     path = [set(active.terms) for _ in least_angle(active, np.ones(25))]
     assert path == expected
     assert any(len(after) < len(before) for before, after in itertools.pairwise(path))
@@ -122,7 +122,7 @@ def leave_one_out(design, y, penalty=0.0):
 
 def test_updates_equal_a_fresh_fit(regression):
     x, y = regression
-    active = ActiveSet(Regression(x.T.copy(), y[None]), 25)
+    active = ActiveSet(Regression(x.T.copy(), y[None], np.ones(len(y))), 25)
     for step in [3, 7, 1, 9, 12, -1, 20, -2, 7]:
         active.add(step, np.zeros(25)) if step > 0 else active.drop(-step)
     design = np.c_[np.ones(40), x[:, active.terms]]

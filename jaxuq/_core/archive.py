@@ -22,8 +22,12 @@ Class = TypeVar("Class", bound=type)
 
 def storable(cls: Class) -> Class:
     """Let files hold this dataclass. Its name and field names become part of the format."""
-    _TYPES[cls.__name__] = cls
+    _TYPES[_stored_name(cls)] = cls
     return cls
+
+
+def _stored_name(cls: type) -> str:
+    return getattr(cls, "stored_as", cls.__name__)
 
 
 def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
@@ -38,7 +42,7 @@ def _encode(value: Any, arrays: list[np.ndarray]) -> Any:
         return {"array": f"{len(arrays) - 1}.npy"}
     if isinstance(value, tuple):
         return [_encode(item, arrays) for item in value]
-    name = type(value).__name__
+    name = _stored_name(type(value))
     if _TYPES.get(name) is not type(value):
         raise InputError(
             f"A {name} cannot be saved: a .uq file holds jaxuq's own data, and never code."

@@ -26,6 +26,19 @@ def _entropy(key: Key) -> list[int]:
     raise InputError(f"key must be an int or a single JAX key, not {key!r}.")
 
 
+def jax_key(key: Key) -> Array:
+    """For a simulator, whose key may be traced."""
+    if isinstance(key, jax.Array) and (
+        key.ndim or jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key)
+    ):
+        return key
+    return (
+        jax.random.key(key)
+        if is_traced(key)
+        else jax.random.wrap_key_data(np.uint32(_entropy(key)))
+    )
+
+
 def generator(key: Key) -> np.random.Generator:
     return np.random.default_rng(_entropy(key))
 

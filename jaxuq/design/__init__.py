@@ -1,5 +1,6 @@
 """Sampling plans."""
 
+from ._allocation import allocate
 from ._latin import LatinHypercube
 from ._mipt import MIPT
 from ._plans import Design, Grid, Halton, MonteCarlo, SobolSequence, draw, sample
@@ -20,6 +21,7 @@ __all__ = [
     "LatinHypercube",
     "MonteCarlo",
     "SobolSequence",
+    "allocate",
     "confidence_interval",
     "draw",
     "replicate_batches",

@@ -1,5 +1,18 @@
 """Models to try the library on."""
 
 from ._analytic import Problem, beam, borehole, ishigami, morris, piston, sobol_g
+from ._stochastic import StochasticProblem, egg_box, mm1_queue, stochastic_ishigami
 
-__all__ = ["Problem", "beam", "borehole", "ishigami", "morris", "piston", "sobol_g"]
+__all__ = [
+    "Problem",
+    "StochasticProblem",
+    "beam",
+    "borehole",
+    "egg_box",
+    "ishigami",
+    "mm1_queue",
+    "morris",
+    "piston",
+    "sobol_g",
+    "stochastic_ishigami",
+]

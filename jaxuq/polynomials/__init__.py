@@ -1,12 +1,13 @@
 """Orthonormal bases, index sets, sparse solvers, and variance shares from coefficients."""
 
 from ._basis import basis, factors_of, products
+from ._evidence import probable_terms
 from ._families import Families, families, is_skewed
-from ._indices import check_truncation, multi_indices, positions, union
+from ._indices import check_truncation, multi_indices, neighbours, positions, union
 from ._least_squares import Columns, inverse_factor, leverages, solve
 from ._scoring import Criterion
 from ._search import Search
-from ._selection import Probes, Selection, Selector
+from ._selection import Probes, Selection, Selector, entry_order
 from ._shares import orthonormal_form, partial_variances
 
 __all__ = [
@@ -19,15 +20,18 @@ __all__ = [
     "Selector",
     "basis",
     "check_truncation",
+    "entry_order",
     "factors_of",
     "families",
     "inverse_factor",
     "is_skewed",
     "leverages",
     "multi_indices",
+    "neighbours",
     "orthonormal_form",
     "partial_variances",
     "positions",
+    "probable_terms",
     "products",
     "solve",
     "union",

@@ -15,17 +15,30 @@ _GRAM_BATCH = 32
 _DEPENDENT = 1e-9
 
 
+def centre(
+    values: Float[np.ndarray, "k n"], weights: Float[np.ndarray, " n"]
+) -> Float[np.ndarray, " k"]:
+    """In place, subtract the weighted means, which are returned, and apply the weights' roots."""
+    means = values @ weights / len(weights)
+    values -= means[:, None]
+    if np.ptp(weights):
+        values *= np.sqrt(weights)
+    return means
+
+
 class Regression:
     """Centred candidates and targets. The constant term is implicit, and always in the fit."""
 
     def __init__(
-        self, columns: Float[np.ndarray, "P n"], targets: Float[np.ndarray, "r n"]
+        self,
+        columns: Float[np.ndarray, "P n"],
+        targets: Float[np.ndarray, "r n"],
+        weights: Float[np.ndarray, " n"],
     ) -> None:
-        """Takes over `columns`, and centres them in place."""
-        self.means = columns.mean(axis=1)
-        columns -= self.means[:, None]
-        self.columns = columns
-        self.targets = targets - targets.mean(axis=1, keepdims=True)
+        """Takes over `columns`, and centres them in place. The runs' `weights` average 1."""
+        self.weights, self.means = weights, centre(columns, weights)
+        self.columns, self.targets = columns, targets.copy()
+        centre(self.targets, weights)
         self.norms = np.vecdot(columns, columns)
         self.correlations = self.targets @ columns.T
         self._gram: dict[int, np.ndarray] = {}
@@ -78,7 +91,7 @@ class ActiveSet:
         self.unexplained = regression.norms.copy()
         self.residuals = regression.targets.copy()
         self.residual_sum = float(np.vdot(self.residuals, self.residuals))
-        self.leverage = np.full(n, 1 / n)
+        self.leverage = regression.weights / n
         # The mean leverage of a new point: the variance of the fit, in units of the noise.
         self.spread = 1 / n
         self._probe = probe
@@ -104,6 +117,10 @@ class ActiveSet:
     def losses(self) -> Float[np.ndarray, " k"]:
         """By how much dropping each active term would raise the residual sum."""
         return np.vecdot(self.coefficients, self.coefficients) / self._inverse_diagonal[: self.size]
+
+    def precisions(self) -> Float[np.ndarray, " k"]:
+        """The sum of squares of each active term that the others cannot explain."""
+        return 1 / self._inverse_diagonal[: self.size]
 
     def add(self, term: int, priority: Float[np.ndarray, " P"]) -> None:
         k, regression = self.size, self.regression

@@ -3,6 +3,8 @@
 import numpy as np
 from jaxtyping import Bool, Float
 
+from ._active_set import centre
+
 _STRENGTHS = 10.0 ** np.arange(-13, 0.1, 0.5)
 
 
@@ -10,14 +12,16 @@ def best_ridge(
     columns: Float[np.ndarray, "P n"],
     targets: Float[np.ndarray, "r n"],
     anchors: Float[np.ndarray, "P a"],
+    weights: Float[np.ndarray, " n"],
 ) -> tuple[float, float]:
     """The least mean squared leave-one-out error, and the penalty on each coefficient for it.
 
     `anchors` are extra runs whose targets are zero. The constant is fitted, but not penalised.
     """
     n = columns.shape[1]
-    columns = np.hstack([columns - columns.mean(axis=1, keepdims=True), anchors])
-    targets = targets - targets.mean(axis=1, keepdims=True)
+    columns, targets = np.hstack([columns, anchors]), targets.copy()
+    centre(columns[:, :n], weights)
+    centre(targets, weights)
     if len(columns) < columns.shape[1]:
         values, vectors = np.linalg.eigh(columns @ columns.T)
         directions = vectors.T @ columns[:, :n]
@@ -26,7 +30,7 @@ def best_ridge(
         directions = vectors[:n].T * np.sqrt(np.maximum(values, 0))[:, None]
     penalties = _STRENGTHS * values[-1]
     filters = 1 / (np.maximum(values, 0) + penalties[:, None])
-    leverage = 1 / n + filters @ directions**2
+    leverage = weights / n + filters @ directions**2
     errors = np.zeros(len(penalties))
     for target in targets:
         residuals = target - (filters * (directions @ target)) @ directions

@@ -31,6 +31,10 @@ class TermCode:
         """The cost of each candidate as one more term."""
         return self._prices[self._kinds, self._counts(terms)][self._kind]
 
+    def refunds(self, terms: Int[np.ndarray, " k"]) -> Float[np.ndarray, " k"]:
+        """What each of these terms cost, had it been the last."""
+        return self._prices[self._kinds, self._counts(terms) - 1][self._kind[terms]]
+
     def length(self, terms: Int[np.ndarray, " k"]) -> float:
         return float(self._totals[self._kinds, self._counts(terms)].sum())
 

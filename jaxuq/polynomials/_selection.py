@@ -33,6 +33,8 @@ class Selection(NamedTuple):
     importance: Float[np.ndarray, " d"] | None = None
     # Rows whose products with the coefficients are to be small, like residuals.
     penalty: Float[np.ndarray, "_ k"] | None = None
+    # The sparse choice that a ridge fit grew from.
+    core: Int[np.ndarray, "_ d"] | None = None
 
 
 def better(*selections: Selection) -> Selection:
@@ -56,6 +58,7 @@ class Selector:
     targets: Float[np.ndarray, "r n"]
     dimension: int  # how many inputs vary
     criterion: Criterion
+    weights: Float[np.ndarray, " n"]  # of the runs, with mean 1
 
     @property
     def runs(self) -> int:
@@ -81,14 +84,15 @@ class Selector:
     def dense(self, indices: Int[np.ndarray, "P d"]) -> Selection:
         """Plain least squares on these terms and the constant."""
         every = np.concatenate([np.zeros((1, indices.shape[1]), indices.dtype), indices])
-        columns, size = self._columns(every), len(every)
+        roots = np.sqrt(self.weights)
+        columns, targets, size = self._columns(every) * roots, self.targets * roots, len(every)
         factor = inverse_factor(
             lambda: [(slice(None), columns)], np.ones(size, bool), np.zeros((0, size))
         )
         if factor.shape[1] < size:
             return Selection(indices, "ols", math.inf)
         directions = factor.T @ columns
-        residuals = self.targets - (self.targets @ directions.T) @ directions
+        residuals = targets - (targets @ directions.T) @ directions
         spread = (factor**2).sum()
         if self.probes is not None:
             spread = leverages((factor,), products(self.probes.typical, factors_of(every))).mean()
@@ -109,7 +113,7 @@ class Selector:
         capacity = min(len(candidates), self.runs - 2, most)
         if capacity < 1 or self.is_exact(best):
             return best
-        regression = Regression(self._columns(candidates), self.targets)
+        regression = Regression(self._columns(candidates), self.targets, self.weights)
         code = TermCode(candidates, self.dimension)
         # The basis has unit norm under its measure. A term that is small at the runs is large
         # somewhere else, so its correlation is not scaled up.
@@ -194,12 +198,37 @@ class Selector:
             )
         options = []
         for scale in preference[:, None], preference[:, None] ** 2:  # for rough and smooth models
-            error, strength = best_ridge(columns * scale, self.targets, anchors * scale)
+            error, strength = best_ridge(
+                columns * scale, self.targets, anchors * scale, self.weights
+            )
             penalty = np.vstack([np.diag(math.sqrt(strength) / scale[:, 0]), anchors.T])
             options.append(
-                Selection(candidates, "ridge", math.log(error + 1e-300) + toll, None, penalty)
+                Selection(
+                    candidates,
+                    "ridge",
+                    math.log(error + 1e-300) + toll,
+                    None,
+                    penalty,
+                    sparse.indices,
+                )
             )
         return better(*options)
+
+
+def entry_order(
+    table: Float[np.ndarray, "rows n"],
+    indices: Int[np.ndarray, "k d"],
+    targets: Float[np.ndarray, "r n"],
+    weights: Float[np.ndarray, " n"],
+) -> Int[np.ndarray, " k"]:
+    """The order in which least-angle regression first takes these terms."""
+    if len(indices) < 2:
+        return np.arange(len(indices))
+    regression = Regression(np.asarray(products(table, factors_of(indices))), targets, weights)
+    active, entered = ActiveSet(regression, len(indices)), {}
+    for _ in least_angle(active, 1 / np.sqrt(regression.norms + 1e-300)):
+        entered.update(dict.fromkeys(active.terms.tolist()))
+    return np.array(list(entered | dict.fromkeys(range(len(indices)))))
 
 
 def weakness(importance: Float[np.ndarray, " d"] | None, width: int) -> Float[np.ndarray, " d"]:

@@ -1,9 +1,12 @@
 """Fitting, validating and evaluating surrogates."""
 
-from ._base import Method, Surrogate
+from ._auto import Auto
+from ._base import Fitted, Method, Surrogate
+from ._blend import Blend
 from ._chaos import PolynomialChaos
 from ._derived import output_shape
 from ._fit import fit
+from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
 from ._metrics import Validation, validate
 from ._pce import PCE
 from ._prediction import Prediction
@@ -12,9 +15,16 @@ from ._training import in_output_order
 
 __all__ = [
     "PCE",
+    "PCK",
+    "Auto",
+    "Blend",
+    "Fitted",
+    "GaussianProcess",
+    "Kriging",
     "Method",
     "PolynomialChaos",
     "Prediction",
+    "StochasticKriging",
     "Subject",
     "Surrogate",
     "Validation",

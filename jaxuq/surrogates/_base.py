@@ -1,10 +1,11 @@
 """What every method and every fitted surrogate offers."""
 
 import abc
+import dataclasses
 import html
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import equinox as eqx
 import jax
@@ -12,11 +13,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxuq._core.arrays import Array
+from jaxuq._core.errors import InputError, require_float64
 from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq.inputs import Inputs, as_points
 
 from ._prediction import Prediction
-from ._training import TrainingData
+from ._training import TrainingData, as_outputs
+from ._validation import HeldOut, Rows, cross_validate, folds
 
 
 class Surrogate(eqx.Module):
@@ -46,6 +49,11 @@ class Surrogate(eqx.Module):
     @property
     def fitted(self) -> "Surrogate":
         """The surrogate that `fit` returned, before any `fix` or `map`."""
+        return self
+
+    @property
+    def simplest(self) -> "Surrogate":
+        """One with the same mean: this one, or the only member of a blend."""
         return self
 
     def _repr_html_(self) -> str:
@@ -87,8 +95,71 @@ def _on_device(array: Array) -> Array:
     return jax.device_put(array) if isinstance(array, np.ndarray) else array
 
 
+class Fitted(Surrogate):
+    """A surrogate as `fit` returns it. `output_errors` is `error` for each output alone."""
+
+    output_errors: eqx.AbstractVar[Float[Array, "*out"]]
+    notes: eqx.AbstractVar[tuple[str, ...]]
+
+    @abc.abstractmethod
+    def describe(self) -> str:
+        """What the fit chose, in words."""
+
+    def _summary(self, runs: int, details: str) -> str:
+        sizes = f"{len(self.inputs)} inputs, {runs} runs"
+        summary = f"{type(self).__name__}({sizes}, {details}, error {self.error:.3g})"
+        return "\n".join([summary, *(f"Note: {note}" for note in self.notes)])
+
+    def _new_outputs(self, y: Any, rows: int) -> Float[Array, "n m"]:
+        require_float64()
+        y = as_outputs(y, rows, self.output_names)
+        if y.shape[1:] != self.output_errors.shape:
+            raise InputError(
+                f"Each row of y must have shape {self.output_errors.shape}, not {y.shape[1:]}."
+            )
+        return y.reshape(rows, -1)
+
+    def _unvalidated(self, **changes: Any) -> Self:
+        unknown = np.full(self.output_errors.shape, np.nan)
+        return dataclasses.replace(self, error=np.float64("nan"), output_errors=unknown, **changes)  # type: ignore[call-arg]
+
+
 class Method(abc.ABC):
     """The configuration of a fit. It holds no data."""
 
+    # Whether repeated rows are meant to have different outputs.
+    stochastic: ClassVar[bool] = False
+
     @abc.abstractmethod
-    def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Surrogate: ...
+    def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Fitted: ...
+
+
+class Fitter(abc.ABC):
+    """A method that has been fitted to all the runs, and can repeat that on a part of them."""
+
+    # Whether noise explains much of the error, and whether a model of it found it to vary.
+    is_noisy = varying_noise = False
+
+    @abc.abstractmethod
+    def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
+        """Those of leave-one-out at the fitted structure: cheap, but too small."""
+
+    @abc.abstractmethod
+    def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Means at the `test` sites from the `train` ones, and variances up to a factor."""
+
+    @abc.abstractmethod
+    def surrogate(self, held_out: HeldOut | None) -> Fitted: ...
+
+
+class Blendable(Method):
+    """A method that `Auto` can compare with others, on the same folds."""
+
+    @abc.abstractmethod
+    def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter: ...
+
+    def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Fitted:
+        fitter = self.fitter(data, rng)
+        if not validate:
+            return fitter.surrogate(None)
+        return fitter.surrogate(cross_validate(fitter.predict, folds(data.sites, rng), data.means))

@@ -11,21 +11,20 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq import polynomials
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad, safe_sqrt
-from jaxuq._core.errors import InputError, check_choice, require_float64
+from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad
+from jaxuq._core.errors import InputError, check_choice
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
 
-from ._base import Surrogate
+from ._base import Fitted
 from ._expansion import Expansion, Projector, Scatter, term_values
 from ._prediction import Prediction
 from ._region import Region
-from ._training import as_outputs
 
 
 @storable
-class PolynomialChaos(Surrogate):
-    """What `fit(PCE(), ...)` returns. `output_errors` is `error` for each output alone."""
+class PolynomialChaos(Fitted):
+    """What `fit(PCE(), ...)` returns."""
 
     inputs: Inputs
     expansion: Expansion
@@ -51,21 +50,10 @@ class PolynomialChaos(Surrogate):
 
     def refit(self, y: Float[Array, "n *out"]) -> "PolynomialChaos":
         """The same terms fitted to new outputs at the same runs; fit for jit, vmap and grad."""
-        require_float64()
-        y = as_outputs(y, len(self.projector.site_of_row), self.output_names)
-        if y.shape[1:] != self.output_errors.shape:
-            raise InputError(
-                f"Each row of y must have shape {self.output_errors.shape}, not {y.shape[1:]}."
-            )
-        expansion, scatter, _ = self.projector.fit(self.expansion, y)
-        unknown = np.full(y.shape[1:], np.nan)
-        return dataclasses.replace(
-            self,
-            expansion=expansion,
-            scatter=scatter,
-            error=np.float64("nan"),
-            output_errors=unknown,
-        )
+        rows = self._new_outputs(y, len(self.projector.site_of_row))
+        shaped = rows.reshape(len(rows), *self.output_errors.shape)
+        expansion, scatter, *_ = self.projector.fit(self.expansion, shaped)
+        return self._unvalidated(expansion=expansion, scatter=scatter)
 
     def astype(self, dtype: Any) -> "PolynomialChaos":
         """A copy that evaluates in "float32", refused if that adds a tenth to its error."""
@@ -119,15 +107,17 @@ class PolynomialChaos(Surrogate):
     def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
         return self.region.outside(x)
 
+    def _terms(self) -> str:
+        return f"{len(self.indices)} terms up to degree {self.indices.sum(axis=1).max()}"
+
+    def describe(self) -> str:
+        return f"PCE of {self._terms()}"
+
     def __repr__(self) -> str:
         if is_traced(self):
             return "PolynomialChaos(traced)"
-        summary = (
-            f"PolynomialChaos({len(self.inputs)} inputs, {len(self.projector.site_of_row)} runs, "
-            f"{len(self.indices)} terms up to degree {self.indices.sum(axis=1).max()}, "
-            f"solver {'/'.join(sorted(set(self.solvers)))}, error {self.error:.3g})"
-        )
-        return "\n".join([summary, *(f"Note: {note}" for note in self.notes)])
+        details = f"{self._terms()}, solver {'/'.join(sorted(set(self.solvers)))}"
+        return self._summary(len(self.projector.site_of_row), details)
 
 
 def _combine(coefficients: Float[Array, "terms *out"], values: Float[Array, "terms n"]) -> Array:
@@ -160,11 +150,4 @@ def _prediction(
         values = term_values(families.unlimited(), factors, x, coefficients.dtype)
     per_leverage, noise = (part[None] for part in variances)
     variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block]
-    std = safe_sqrt(variance + noise)
-    return Prediction(
-        mean,
-        variance.reshape(mean.shape),
-        jnp.broadcast_to(noise, variance.shape).reshape(mean.shape),
-        (std[..., None] * loadings[None]).reshape(*mean.shape, loadings.shape[1]),
-        region.outside(x),
-    )
+    return Prediction.of(mean, variance, noise, loadings, mean.shape[1:], region.outside(x))

@@ -13,7 +13,7 @@ from jaxuq import polynomials
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, backend
 
-from ._sites import site_means
+from ._sites import site_means, variances_of_rows
 from ._validation import widening
 
 
@@ -69,6 +69,7 @@ class Fit(NamedTuple):
     expansion: Expansion
     scatter: Scatter
     residuals: Float[Array, "s m"]
+    leverage: Float[Array, "s m"]
 
 
 @storable
@@ -90,9 +91,7 @@ class Projector(eqx.Module):
             columns, self.inverse_factors, self.penalties, self.block, means
         )
         squares = solution.residuals**2
-        deviations = (rows - means[self.site_of_row]) ** 2
-        within = site_means(deviations, self.site_of_row, len(means)).mean(axis=0)
-        output = (means - means[:1]).var(axis=0, ddof=int(len(means) > 1)) + within
+        output, within = variances_of_rows(rows, means, self.site_of_row)
         spare = len(means) - solution.leverage.sum(axis=0)
         freedom = xp.maximum(spare, 1)
         left_out = (squares / xp.maximum(1 - solution.leverage, 1e-8)).mean(axis=0)
@@ -102,6 +101,5 @@ class Projector(eqx.Module):
             output, within, squares.sum(axis=0) / freedom, error, solution.leverage.mean(axis=0)
         )
         coefficients = solution.coefficients.reshape(len(terms.indices), *y.shape[1:])
-        return Fit(
-            dataclasses.replace(terms, coefficients=coefficients), scatter, solution.residuals
-        )
+        expansion = dataclasses.replace(terms, coefficients=coefficients)
+        return Fit(expansion, scatter, solution.residuals, solution.leverage)

@@ -11,14 +11,23 @@ from ._training import training_data
 
 
 def fit(
-    method: Method, inputs: Inputs | None, x: Any, y: Any, *, validate: bool = True, key: Key = 0
+    method: Method,
+    inputs: Inputs | None,
+    x: Any,
+    y: Any,
+    *,
+    noise_variance: Any = None,
+    validate: bool = True,
+    key: Key = 0,
 ) -> Surrogate:
     """Fit a surrogate to the runs `x` `(n, d)` and `y` `(n, *out)`.
 
     `inputs=None` infers the input distribution from `x`. Validation repeats the whole fit on
     parts of the runs, to set `model.error` and the width of intervals; it never changes the
-    mean. `key` decides those parts, and which runs choose the terms if there are over 10,000.
+    mean. `key` decides those parts, and any subset of the runs that a search uses.
+    `noise_variance` is the known variance of each row's `y`, for the Kriging methods and `Auto`.
     """
     require_float64()
-    check_type("method", method, Method, "uq.PCE()")
-    return method.fit(training_data(inputs, x, y), validate, generator(key))
+    check_type("method", method, Method, "uq.Auto()")
+    data = training_data(inputs, x, y, noise_variance, method.stochastic)
+    return method.fit(data, validate, generator(key))

@@ -4,23 +4,24 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from jaxtyping import Float
 
 from jaxuq import polynomials
 from jaxuq._core.errors import InputError, check_choice, warn
 from jaxuq.design import sample
 from jaxuq.inputs import Discrete
 
-from ._base import Method
+from ._base import Blendable, Fitter
 from ._chaos import PolynomialChaos
 from ._expansion import Expansion, column_stream
 from ._region import Region
 from ._terms import TermChooser
 from ._training import TrainingData
-from ._validation import cross_validate, shared_loadings, widening
+from ._validation import HeldOut, Rows, shared_loadings, widening
 
 
 @dataclass(frozen=True)
-class PCE(Method):
+class PCE(Blendable):
     """Sparse polynomial chaos: the choice for smooth models, with exact moments and indices.
 
     With no `degree`, the candidate terms grow around those that the data select. With one, they
@@ -40,42 +41,71 @@ class PCE(Method):
         check_choice("solver", self.solver, ["lar", "omp", "ols", None])
         check_choice("criterion", self.criterion, ["loo", "bic"])
 
-    def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> PolynomialChaos:
-        count = len(data.sites)
-        chooser = TermChooser(self, data, rng)
-        solved, projector, solvers, tail_error = chooser.choose(
-            np.arange(count), data.site_of_row, data.y
+    def fitter(self, data: TrainingData, rng: np.random.Generator) -> "_ChaosFitter":
+        if data.noise is not None:
+            raise InputError(
+                "PCE weighs all runs alike, so it cannot use noise_variance. Use "
+                "uq.StochasticKriging(), whose trend is a weighted PCE."
+            )
+        return _ChaosFitter(self, data, rng)
+
+
+class _ChaosFitter(Fitter):
+    def __init__(self, method: PCE, data: TrainingData, rng: np.random.Generator) -> None:
+        self._data, self._chooser, count = (
+            data,
+            TermChooser.shared(method, data, rng),
+            len(data.sites),
         )
-        expansion, scatter, residuals = solved
-        size = len(expansion.indices)
-        determined = min(factor.shape[1] for factor in projector.inverse_factors)
-        if self.solver == "ols" and self.degree is not None and determined < size:
+        self._choice = self._chooser.choose(np.arange(count), data.site_of_row, data.y)
+        size = len(self._choice.fit.expansion.indices)
+        determined = min(factor.shape[1] for factor in self._choice.projector.inverse_factors)
+        if method.solver == "ols" and method.degree is not None and determined < size:
             raise InputError(
                 f'solver="ols" cannot determine the {size} terms of degree '
-                f"{self.degree} from these {count} distinct runs. Lower the degree, or leave the "
+                f"{method.degree} from these {count} distinct runs. Lower the degree, or leave the "
                 "solver out."
             )
+
+    def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
+        fit = self._choice.fit
+        return np.asarray(fit.residuals / np.maximum(1 - fit.leverage, 1e-8))
+
+    def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Variances are in units of the error variance."""
+        choice, block = self._chooser.on(train), self._chooser.block
+        terms, factors = choice.fit.expansion, choice.projector.inverse_factors
+        parts = [
+            (part.T @ terms.coefficients, 1 + polynomials.leverages(factors, part)[:, block])
+            for _, part in column_stream(terms, self._data.sites[test])()
+        ]
+        mean, variance = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
+        return mean, variance
+
+    def surrogate(self, held_out: HeldOut | None) -> PolynomialChaos:
+        data, ((expansion, scatter, residuals, _), projector, selections, tail_error) = (
+            self._data,
+            self._choice,
+        )
         squared_error = np.full(len(scatter.output), np.nan)
-        # A handful of runs can agree with a wrong model by luck, in validation too.
-        unseen = np.full(len(scatter.output), 1.0 if data.too_few and count < 10 else 0.0)
-        if validate:
-            residuals, weights = cross_validate(chooser.predict, data.sites, chooser.y, rng)
+        unseen = np.full(len(scatter.output), float(data.needs_wide_intervals))
+        if held_out is not None:
+            residuals = held_out.residuals
             squared_error = np.mean(residuals**2, axis=0) + tail_error + scatter.within
-            validated = np.mean(residuals**2 / weights, axis=0) * widening(len(residuals))
+            validated = held_out.surprise() * widening(len(residuals))
             unseen = np.maximum(unseen, scatter.relative(validated - scatter.error))
         return PolynomialChaos(
             inputs=data.inputs,
             expansion=expansion,
-            error=squared_error.sum() / (scatter.output.sum() or np.inf),
-            output_errors=scatter.relative(squared_error).reshape(data.y.shape[1:]),
             region=_with_levels(data, expansion),
             projector=projector,
             scatter=scatter,
             unseen=unseen,
             loadings=shared_loadings(np.asarray(residuals)),
-            solvers=solvers,
+            solvers=tuple(selection.solver for selection in selections),
             output_names=data.output_names,
             notes=data.notes + (_inference_doubts(expansion, data) if data.inferred else ()),
+            **data.errors(squared_error),
         )
 
 

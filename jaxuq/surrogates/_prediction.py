@@ -26,6 +26,23 @@ class Prediction(Result):
     output_factor: Float[Array, "*n_out rank"]
     outside: Bool[Array, "*n"]
 
+    @classmethod
+    def of(
+        cls,
+        mean: Float[Array, "n m"],
+        variance: Float[Array, "n m"],
+        noise: Float[Array, "#n m"],
+        loadings: Float[Array, "m rank"],
+        out: tuple[int, ...],
+        outside: Bool[Array, " n"],
+    ) -> "Prediction":
+        """From flat outputs, whose errors have the correlation `loadings @ loadings.T`."""
+        shape = len(outside), *out
+        noise = backend(noise).broadcast_to(noise, variance.shape)
+        factor = safe_sqrt(variance + noise)[..., None] * loadings[None]
+        moments = (part.reshape(shape) for part in (mean, variance, noise))
+        return cls(*moments, factor.reshape(*shape, loadings.shape[1]), outside)
+
     @property
     def std(self) -> Float[Array, "*n_out"]:
         """The standard deviation of a new run about `mean`, from both variances."""

@@ -10,13 +10,30 @@ from jaxuq.inputs import compressed_scale, is_constant
 
 
 def site_means(
-    values: Float[Array, "n m"], site_of_row: Int[Array, " n"], count: int
+    values: Float[Array, "n m"],
+    site_of_row: Int[Array, " n"],
+    count: int,
+    weights: Float[Array, " n"] | None = None,
 ) -> Float[Array, "count m"]:
-    rows = segment_sum(np.ones((len(values), 1)), site_of_row, count)
-    means = segment_sum(values, site_of_row, count) / rows
+    shares = np.ones((len(values), 1)) if weights is None else weights[:, None]
+    rows = segment_sum(shares, site_of_row, count)
+    means = segment_sum(values * shares, site_of_row, count) / rows
     # A second pass makes equal rows give back their exact value.
     deviations = values - backend(means).asarray(means)[site_of_row]
-    return means + segment_sum(deviations, site_of_row, count) / rows
+    return means + segment_sum(deviations * shares, site_of_row, count) / rows
+
+
+def variances_of_rows(
+    rows: Float[Array, "n m"], means: Float[Array, "s m"], site_of_row: Int[Array, " n"]
+) -> tuple[Float[Array, " m"], Float[Array, " m"]]:
+    """The outputs' variance, and the part of it that lies within sites, which count equally."""
+    within = site_means((rows - means[site_of_row]) ** 2, site_of_row, len(means)).mean(axis=0)
+    return (means - means[:1]).var(axis=0, ddof=int(len(means) > 1)) + within, within
+
+
+def column_order(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " d"]:
+    """One set by the data, since ties, draws and rounding would let a table's order matter."""
+    return np.lexsort(sites.argsort(axis=0, kind="stable")[:16])
 
 
 def unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:

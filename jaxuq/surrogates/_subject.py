@@ -81,7 +81,7 @@ class Subject:
         self,
     ) -> tuple[Int[Array, "terms d"], Float[Array, "terms *out"]] | None:
         """Terms, in these inputs' order, and coefficients, if they are the basis's own measure."""
-        model = self.surrogate
+        model = self.surrogate and self.surrogate.simplest
         if not isinstance(model, PolynomialChaos) or self.inputs.copula is not None:
             return None
         given = tuple(self.inputs.marginals[column] for column in self._columns)

@@ -96,7 +96,7 @@ class _Doubt:
     """The squared uncertainty of a fit's bend, with the omitted degrees of one input counted."""
 
     def __init__(self, fit: Fit, families: polynomials.Families, projector: Projector) -> None:
-        terms, scatter, residuals = fit
+        terms, scatter, residuals, _ = fit
         self.coefficients = np.reshape(terms.coefficients, (len(terms.indices), -1))
         self.error = np.asarray(scatter.error)
         self._terms, self._families, self._projector = terms, families, projector

@@ -11,7 +11,7 @@ from jaxuq.inputs import is_constant
 
 from ._expansion import Expansion, Fit, Projector, column_stream
 from ._probes import probe_points
-from ._sites import site_means
+from ._sites import column_order
 from ._tails import NEXT_DEGREES, settle_tails
 from ._training import TrainingData
 from ._validation import Rows, principal_parts
@@ -22,7 +22,9 @@ if TYPE_CHECKING:
 # Terms are chosen on at most this many runs, and then fitted to all.
 _MOST_SELECTION_RUNS = 10_000
 _MOST_SEPARATE_OUTPUTS = 8
-_MOST_SHARED_TARGETS = 16
+MOST_SHARED_TARGETS = 16
+
+Noise = Float[np.ndarray, " s"] | None
 
 
 class _Basis(NamedTuple):
@@ -33,7 +35,7 @@ class _Basis(NamedTuple):
 class Choice(NamedTuple):
     fit: Fit
     projector: Projector
-    solvers: tuple[str, ...]
+    selections: list[polynomials.Selection]
     tail_error: Float[np.ndarray, " m"]
 
 
@@ -41,14 +43,12 @@ class TermChooser:
     def __init__(self, method: "PCE", data: TrainingData, rng: np.random.Generator) -> None:
         count, width = data.sites.shape
         self.method, self.data = method, data
-        self.y = np.asarray(site_means(data.y.reshape(len(data.y), -1), data.site_of_row, count))
-        self.block, self._rank = _blocks(self.y), rng.permutation(count)
-        # Terms are chosen with the inputs in an order set by the data, since ties and draws
-        # would otherwise make the fit depend on the order of the columns.
-        self._order = np.lexsort(data.sites.argsort(axis=0, kind="stable")[:16])
+        self.y, self.order = data.means, column_order(data.sites)
+        self.block, self._rank = output_blocks(self.y), rng.permutation(count)
+        self._choices: dict[bytes, Choice] = {}
         affordable = 2**24 // (width * np.clip(count, 1024, _MOST_SELECTION_RUNS))
         degree = int(np.clip(affordable, 4, 32) if method.degree is None else method.degree)
-        points = probe_points(data.inputs, data.sites, self._order)
+        points = probe_points(data.inputs, data.sites, self.order)
         # A skewed column may act through its value or its logarithm, so both are tried.
         self._skewed = list(map(polynomials.is_skewed, data.inputs.marginals))
         scales = [False, True] if any(self._skewed) else [False]
@@ -70,17 +70,38 @@ class TermChooser:
                     _Basis(families, polynomials.Probes(*tables) if tables else None)
                 )
 
+    @classmethod
+    def shared(cls, method: "PCE", data: TrainingData, rng: np.random.Generator) -> "TermChooser":
+        if method not in data.memo:
+            data.memo[method] = cls(method, data, rng)
+        return data.memo[method]
+
+    def subset(self, rows: Rows) -> Rows:
+        return np.sort(rows[np.argsort(self._rank[rows])][:_MOST_SELECTION_RUNS])
+
     def _table(
         self, families: polynomials.Families, x: Float[np.ndarray, "n d"]
     ) -> Float[np.ndarray, "rows n"]:
         table = families.table(families.germs(x)).reshape(-1, *x.T.shape)
         # A value this large rules a term out anyway, and products must stay finite.
-        return np.clip(table[:, self._order].reshape(-1, len(x)), -1e20, 1e20)
+        return np.clip(table[:, self.order].reshape(-1, len(x)), -1e20, 1e20)
 
-    def choose(self, rows: Rows, site_of_row: Rows, y: Float[np.ndarray, "n *out"]) -> Choice:
-        """The terms that these sites select, fitted to `y`, their rows' outputs."""
-        subset = np.sort(rows[np.argsort(self._rank[rows])][:_MOST_SELECTION_RUNS])
-        options = [(basis.families, self._select(basis, subset)) for basis in self._bases]
+    def choose(
+        self,
+        rows: Rows,
+        site_of_row: Rows,
+        y: Float[np.ndarray, "n *out"],
+        noise: Noise = None,
+    ) -> Choice:
+        """The terms that these sites select, fitted to `y`, their rows' outputs.
+
+        The `noise` of each site weighs it, in the selection alone.
+        """
+        subset = self.subset(rows)
+        options = [
+            (basis.families, self._select(basis, subset, site_weights(noise, subset)))
+            for basis in self._bases
+        ]
         families, selections = min(options, key=lambda option: sum(map(self._risk, option[1])))
         constant = np.zeros((1, len(self.data.inputs)), np.int8)
         indices = polynomials.union(constant, *(selection.indices for selection in selections))
@@ -109,7 +130,7 @@ class TermChooser:
         return Choice(
             solved._replace(expansion=expansion),
             projector,
-            tuple(s.solver for s in selections),
+            selections,
             tail_error,
         )
 
@@ -117,43 +138,46 @@ class TermChooser:
         """A high degree in a skewed column swings between its far runs more than scores show."""
         return selection.score + 0.1 * selection.indices[:, self._skewed].max(initial=0)
 
-    def _select(self, basis: _Basis, rows: Rows) -> list[polynomials.Selection]:
-        method, x = self.method, self.data.sites[rows]
-        # A column of k distinct values determines degrees up to k - 1.
+    def caps(self, families: polynomials.Families, rows: Rows) -> Int[np.ndarray, " d"]:
+        """A column of k distinct values determines degrees up to k - 1."""
+        x = self.data.sites[rows]
         steps = np.diff(np.sort(x, axis=0), axis=0) > 1e-12 * np.ptp(x, axis=0)
-        caps = np.minimum(
-            np.minimum(basis.families.max_degree, self._degree), steps.sum(axis=0) * ~is_constant(x)
-        )
-        options = tuple(caps[self._order].tolist()), method.q, method.max_interaction, method.solver
+        levels = steps.sum(axis=0) * ~is_constant(x)
+        return np.minimum(np.minimum(families.max_degree, self._degree), levels)
+
+    def _select(
+        self, basis: _Basis, rows: Rows, weights: Float[np.ndarray, " n"]
+    ) -> list[polynomials.Selection]:
+        method, x, caps = self.method, self.data.sites[rows], self.caps(basis.families, rows)
+        options = tuple(caps[self.order].tolist()), method.q, method.max_interaction, method.solver
         table, selections = self._table(basis.families, x), []
         for block in range(self.block.max() + 1):
-            targets, negligible = _targets(self.y[rows][:, self.block == block])
+            targets, negligible = standardised_targets(self.y[rows][:, self.block == block])
             criterion = polynomials.Criterion(method.criterion, negligible)
             selector = polynomials.Selector(
-                table, basis.probes, targets, int((caps > 0).sum()), criterion
+                table, basis.probes, targets, int((caps > 0).sum()), criterion, weights
             )
             search = polynomials.Search(selector, *options)
             found = (
                 search.adaptively() if method.degree is None else search.within(int(method.degree))
             )
-            selections.append(found._replace(indices=found.indices[:, np.argsort(self._order)]))
+            back = np.argsort(self.order)
+            core = None if found.core is None else found.core[:, back]
+            selections.append(found._replace(indices=found.indices[:, back], core=core))
         return selections
 
-    def predict(
-        self, train: Rows, test: Rows
-    ) -> tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]:
-        """Means, and variances in units of the error variance, of a fresh fit on `train`."""
-        choice = self.choose(train, np.arange(len(train)), self.y[train])
-        terms, factors = choice.fit.expansion, choice.projector.inverse_factors
-        parts = [
-            (part.T @ terms.coefficients, 1 + polynomials.leverages(factors, part)[:, self.block])
-            for _, part in column_stream(terms, self.data.sites[test])()
-        ]
-        mean, variance = (np.concatenate(pieces) for pieces in zip(*parts, strict=True))
-        return mean, variance
+    def on(self, rows: Rows) -> Choice:
+        """The choice of these sites alone."""
+        if (key := rows.tobytes()) not in self._choices:
+            self._choices[key] = self.choose(rows, np.arange(len(rows)), self.y[rows])
+        return self._choices[key]
 
 
-def _blocks(y: Float[np.ndarray, "s m"]) -> Int[np.ndarray, " m"]:
+def site_weights(noise: Noise, rows: Rows) -> Float[np.ndarray, " n"]:
+    return np.ones(len(rows)) if noise is None else 1 / (noise[rows] * np.mean(1 / noise[rows]))
+
+
+def output_blocks(y: Float[np.ndarray, "s m"]) -> Int[np.ndarray, " m"]:
     """Which outputs share their terms: none of a few, and those of like size among many.
 
     The faint, rough ends of a curve then cannot spoil its peak, nor large units drown small.
@@ -167,7 +191,7 @@ def _blocks(y: Float[np.ndarray, "s m"]) -> Int[np.ndarray, " m"]:
     return np.minimum(np.unique(decades // 1.5, return_inverse=True)[1], 3)
 
 
-def _targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], float]:
+def standardised_targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], float]:
     """Standardised outputs, compressed if many, and the sum of squares that is mere rounding."""
     varying = y[:, ~is_constant(y)]
     if not varying.size:
@@ -176,6 +200,6 @@ def _targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], flo
     std = varying.std(axis=0)
     targets = ((varying - varying.mean(axis=0)) / std).T
     if len(targets) > 1:
-        targets = principal_parts(targets, _MOST_SHARED_TARGETS, 1e-24).T
+        targets = principal_parts(targets, MOST_SHARED_TARGETS, 1e-24).T
     rounding = np.maximum(1e-25, (np.finfo(float).eps / std) ** 2).sum()
     return np.ascontiguousarray(targets), float(len(y) * rounding)

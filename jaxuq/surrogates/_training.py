@@ -1,8 +1,9 @@
 """Users' runs, checked and ready for any method."""
 
+import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from jaxuq.inputs import (
 )
 
 from ._region import Region, region_of
-from ._sites import count_conflicts, find_sites, site_means, unit_coordinates
+from ._sites import count_conflicts, find_sites, site_means, unit_coordinates, variances_of_rows
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,46 @@ class TrainingData:
     inferred: bool
     population: Float[np.ndarray, "_ d"]  # the rows from which inputs were, or would be, inferred
     notes: tuple[str, ...]
+    conflicts: int  # how many sites have rows whose outputs differ
+    noise: Float[np.ndarray, "n m"] | None  # the known variance of each row
+    # Lets the methods in a blend share their work.
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    @functools.cached_property
+    def row_weights(self) -> Float[np.ndarray, " n"] | None:
+        if self.noise is None:
+            return None
+        relative = (self.noise / (self.noise.max(axis=0) + 1e-300)).mean(axis=1)
+        return 1 / (relative + 1e-30)
+
+    @functools.cached_property
+    def means(self) -> Float[np.ndarray, "s m"]:
+        rows = self.y.reshape(len(self.y), -1)
+        return np.asarray(site_means(rows, self.site_of_row, len(self.sites), self.row_weights))
+
+    @functools.cached_property
+    def _variances(self) -> Any:
+        return variances_of_rows(self.y.reshape(len(self.y), -1), self.means, self.site_of_row)
+
+    @property
+    def output_variance(self) -> Float[np.ndarray, " m"]:
+        return self._variances[0]
+
+    @property
+    def within(self) -> Float[np.ndarray, " m"]:
+        return self._variances[1]
+
+    @property
+    def needs_wide_intervals(self) -> bool:
+        """A handful of runs can agree with a wrong model by luck, in validation too."""
+        return self.too_few and len(self.sites) < 10
+
+    def errors(self, squared_error: Float[np.ndarray, " m"]) -> dict[str, Any]:
+        """A surrogate's `error` and `output_errors`. A constant output has none."""
+        variance = self.output_variance
+        each = squared_error / np.where(variance > 0, variance, np.inf)
+        pooled = squared_error.sum() / (variance.sum() or np.inf)
+        return {"error": pooled, "output_errors": each.reshape(self.y.shape[1:])}
 
 
 def in_output_order(y: Any, names: Sequence[str]) -> Any:
@@ -67,19 +108,49 @@ def as_outputs(y: Any, rows: int, names: Sequence[str] = ()) -> Float[Array, "n 
     return y
 
 
-def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
+def _as_noise(noise_variance: Any, y: Float[np.ndarray, "n *out"]) -> Float[np.ndarray, "n m"]:
+    noise = as_floats("noise_variance", noise_variance)
+    if noise.shape not in (y.shape, y.shape[:1], ()):
+        raise InputError(
+            f"noise_variance must be one number, one for each of the {len(y)} rows, or shaped like "
+            f"y, not {noise.shape}."
+        )
+    noise = np.broadcast_to(noise.T, y.T.shape).T.reshape(len(y), -1)
+    if bad := first_bad_row(np.where(noise >= 0, noise, np.nan)):
+        raise InputError(
+            f"noise_variance is negative or not finite in row {bad[0]} (counting from 0)."
+        )
+    return noise
+
+
+def _check_row_order(x: Any, name: str, table: Any) -> None:
+    if hasattr(x, "iloc") and hasattr(table, "iloc"):
+        ours, theirs = x.index, table.index
+        if not ours.equals(theirs) and ours.sort_values().equals(theirs.sort_values()):
+            raise InputError(
+                f"x and {name} hold the same rows in different orders; use {name}.loc[x.index]."
+            )
+
+
+def training_data(
+    inputs: Inputs | None, x: Any, y: Any, noise_variance: Any, expects_noise: bool
+) -> TrainingData:
     if inputs is not None:
         check_inputs(inputs)
     rows, names = as_rows(x, None if inputs is None else inputs.names)
     outputs = as_outputs(y, len(rows))
     if not isinstance(outputs, np.ndarray):
         raise InputError("fit chooses terms, so it cannot be traced. model.refit(y) can be.")
-    if hasattr(x, "iloc") and hasattr(y, "iloc"):
-        reordered = not x.index.equals(y.index) and x.index.sort_values().equals(
-            y.index.sort_values()
+    _check_row_order(x, "y", y)
+    _check_row_order(x, "noise_variance", noise_variance)
+    labels, noise = _output_names(y, math.prod(outputs.shape[1:])), None
+    if noise_variance is not None:
+        table = np.ndim(noise_variance) == 2 and set(labels) <= set(
+            column_labels(noise_variance) or ()
         )
-        if reordered:
-            raise InputError("x and y hold the same rows in different orders; use y.loc[x.index].")
+        noise = _as_noise(
+            in_output_order(noise_variance, labels) if table else noise_variance, outputs
+        )
     if inputs is not None:
         _check_support(inputs, rows)
     flat = outputs.reshape(len(rows), -1)
@@ -112,11 +183,10 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
     too_few = count <= varying + 1
     if too_few or count < 5:
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
-    if conflicts:
+    if conflicts and not expects_noise and noise_variance is None:
         notes.append(
             warn(f"{conflicts} repeated points have different outputs, which is treated as noise.")
         )
-    labels = _output_names(y, math.prod(outputs.shape[1:]))
     region = region_of(sites, inputs, inferred)
     return TrainingData(
         inputs,
@@ -129,6 +199,8 @@ def training_data(inputs: Inputs | None, x: Any, y: Any) -> TrainingData:
         inferred,
         population,
         tuple(notes),
+        conflicts,
+        noise,
     )
 
 

@@ -1,7 +1,7 @@
 """Cross-validation that repeats every choice a fit makes."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -14,9 +14,7 @@ _ENOUGH_HELD_OUT = 3000
 _MOST_RANK = 8
 
 
-def _folds(
-    sites: Float[np.ndarray, "s d"], rng: np.random.Generator
-) -> Iterator[tuple[Rows, Rows]]:
+def folds(sites: Float[np.ndarray, "s d"], rng: np.random.Generator) -> Iterator[tuple[Rows, Rows]]:
     huddle = find_huddles(sites)
     count = huddle.max() + 1
     # With few runs, losing a fifth of them would overstate the error.
@@ -28,19 +26,30 @@ def _folds(
             return
 
 
+class HeldOut(NamedTuple):
+    """Residuals at sites that a fit did not see, and the variances that it gave them."""
+
+    sites: Rows
+    fold: Int[np.ndarray, " h"]
+    residuals: Float[np.ndarray, "h m"]
+    variances: Float[np.ndarray, "h m"]
+
+    def surprise(self) -> Float[np.ndarray, " m"]:
+        """The factor by which the variances are too small."""
+        return np.mean(self.residuals**2 / (self.variances + 1e-300), axis=0)
+
+
 def cross_validate(
     predict: Callable[[Rows, Rows], tuple[Float[np.ndarray, "t m"], Float[np.ndarray, "t m"]]],
-    sites: Float[np.ndarray, "s d"],
+    splits: Iterable[tuple[Rows, Rows]],
     y: Float[np.ndarray, "s m"],
-    rng: np.random.Generator,
-) -> tuple[Float[np.ndarray, "h m"], Float[np.ndarray, "h m"]]:
-    """Held-out residuals and their variances, from `predict(train, test)`, which fits afresh."""
-    residuals, variances = [], []
-    for train, test in _folds(sites, rng):
+) -> HeldOut:
+    """`predict(train, test)` fits afresh, and returns means and variances."""
+    parts = []
+    for number, (train, test) in enumerate(splits):
         mean, variance = predict(train, test)
-        residuals.append(y[test] - mean)
-        variances.append(variance)
-    return np.concatenate(residuals), np.concatenate(variances)
+        parts.append((test, np.full(len(test), number), y[test] - mean, variance))
+    return HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def principal_parts(

@@ -1,0 +1,27 @@
+"""Gaussian processes on plain arrays: likelihoods, the search for settings, and conditioning."""
+
+from ._conditioning import Conditioned, Process, condition, independent
+from ._likelihood import kriging_log_likelihood, sk_log_likelihood
+from ._objective import Covariance, Form, Sample, Settings, Trial
+from ._regression import Criterion
+from ._search import refine, search, searched_runs
+from ._warps import PowerMap
+
+__all__ = [
+    "Conditioned",
+    "Covariance",
+    "Criterion",
+    "Form",
+    "PowerMap",
+    "Process",
+    "Sample",
+    "Settings",
+    "Trial",
+    "condition",
+    "independent",
+    "kriging_log_likelihood",
+    "refine",
+    "search",
+    "searched_runs",
+    "sk_log_likelihood",
+]

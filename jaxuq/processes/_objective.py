@@ -1,0 +1,237 @@
+"""What the hyperparameters minimise, with its gradient in closed form."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Float
+
+from jaxuq import kernels
+from jaxuq._core.archive import storable
+from jaxuq._core.arrays import HOST, Array
+from jaxuq._core.linalg import cholesky, inverse_from, solve_lower
+from jaxuq._core.optimise import Vector
+
+from ._regression import Criterion, LeftOut, Regression
+from ._warps import PowerMap, warp_slopes, warped
+
+# Each hyperparameter on the scale on which it is searched: mostly, its logarithm.
+Settings = Mapping[str, Float[np.ndarray, " _"]]
+
+# Weak normal priors, as a mean and a standard deviation. They decide only where the runs do not.
+PRIORS = {
+    "lengths": (1.0, 3.0),
+    "skews": (0.0, 0.3),
+    "foci": (-3.0, 2.0),
+    "shares": (0.0, 3.0),
+    "nugget": (-15.0, 30.0),
+    "variance": (0.0, 10.0),
+    "power": (0.0, 1.0),
+}
+
+
+def least_nugget(count: int) -> float:
+    """About the smallest with which rounding leaves a correlation matrix positive definite."""
+    return 1e-15 * count
+
+
+@storable
+class Covariance(eqx.Module):
+    """The process's correlations, between standardised inputs."""
+
+    kernel: kernels.Resolved
+    lengths: Float[Array, " d"]
+    shares: Float[Array, " d"] | None
+    warp: tuple[Float[Array, " d"], Float[Array, " d"]] | None
+
+    def place(self, z: Float[Array, "d n"]) -> Float[Array, "d n"]:
+        return (z if self.warp is None else warped(z, *self.warp)) / self.lengths[:, None]
+
+
+class Sample(NamedTuple):
+    """Runs at standardised inputs. The columns of `y` share one process variance."""
+
+    z: Float[np.ndarray, "d n"]
+    trend: Float[np.ndarray, "n p"]
+    y: Float[np.ndarray, "n m"]
+    noise: Float[np.ndarray, " n"] | None = None
+
+    def take(self, rows: Any) -> "Sample":
+        noise = None if self.noise is None else self.noise[rows]
+        return Sample(self.z[:, rows], self.trend[rows], self.y[rows], noise)
+
+
+@dataclass(frozen=True)
+class Form:
+    """A family of processes. Settings in `fixed` are not searched."""
+
+    kernel: kernels.Resolved
+    criterion: Criterion = "reml"
+    warp: bool = False
+    transform: bool = False
+    fixed: Settings = field(default_factory=dict)
+
+    def sizes(self, sample: Sample) -> dict[str, int]:
+        width = len(sample.z)
+        sizes = {
+            "lengths": 1 if self.kernel.isotropic else width,
+            "skews": width * self.warp,
+            "foci": width * self.warp,
+            "shares": width * (self.kernel.form == "anova"),
+            "nugget": 1,
+            # Without a known noise to compare it with, the best variance has a closed form.
+            "variance": int(sample.noise is not None),
+            "power": int(self.transform),
+        }
+        return {name: size for name, size in sizes.items() if size and name not in self.fixed}
+
+    def covariance(self, settings: Settings, width: int) -> Covariance:
+        return Covariance(
+            self.kernel,
+            np.exp(settings["lengths"]) * np.ones(width),
+            HOST.expit(np.minimum(settings["shares"], 30)) if "shares" in settings else None,
+            (settings["skews"], np.exp(settings["foci"])) if self.warp else None,
+        )
+
+
+class Objective:
+    def __init__(self, form: Form, sample: Sample) -> None:
+        self.form, self.sample, self.sizes = form, sample, form.sizes(sample)
+        ends = np.cumsum([0, *self.sizes.values()])
+        self._slices = dict(zip(self.sizes, map(slice, ends[:-1], ends[1:]), strict=True))
+        priors = np.reshape([PRIORS[name] for name in self.sizes], (-1, 2))
+        self.centre, self.spread = np.repeat(priors, list(self.sizes.values()), axis=0).T
+        if form.transform:
+            self.identity, self.spread_of_y = PowerMap.around(sample.y[:, 0]), sample.y.std()
+            # A power bends a narrow range of outputs less, so it is searched in larger steps.
+            self.power_step = 1 / min(np.log(abs(sample.y - self.identity.origin)).std(), 1)
+
+    def at(self, settings: Settings, like: "Trial | None" = None) -> "Trial":
+        """What `settings` lacks is at its prior's mean. `like` lends its correlation matrix."""
+        point = self.centre.copy()
+        for name in self._slices.keys() & settings.keys():
+            point[self._slices[name]] = settings[name][: self.sizes[name]]
+        return self(point, like)
+
+    def __call__(self, point: Vector, like: "Trial | None" = None) -> "Trial":
+        settings = {name: point[part] for name, part in self._slices.items()}
+        return Trial(self, point, {**settings, **self.form.fixed}, like)
+
+
+class Trial:
+    """The objective at one setting: a deviance, plus the priors' charge."""
+
+    def __init__(
+        self, objective: Objective, point: Vector, settings: Settings, like: "Trial | None"
+    ) -> None:
+        form, (z, trend, y, noise) = objective.form, objective.sample
+        self.objective, self.point, self.settings = objective, point, settings
+        self.covariance = form.covariance(settings, len(z))
+        self.nugget = math.exp(min(settings["nugget"][0], 20))
+        self.output_map = None
+        if form.transform:
+            power = 1 + objective.power_step * settings["power"][0]
+            self.output_map = dataclasses.replace(objective.identity, power=np.asarray(power))
+            y = self.output_map.forward(y) * objective.identity.scale / objective.spread_of_y
+        self._u: Any = self.covariance.place(z)
+        shares = self.covariance.shares
+        self._lower: Any = (
+            like._lower if like else kernels.lower_triangle(form.kernel, self._u, shares)
+        )
+        variance = math.exp(settings["variance"][0]) if "variance" in settings else None
+        self._noise = np.zeros(len(y)) if noise is None else noise / variance
+        diagonal = 1 + least_nugget(len(y)) + self.nugget + self._noise
+        with np.errstate(all="ignore"):
+            self.fit = Regression.of(cholesky(self._lower, diagonal), trend, y)
+            self.variance = variance or float(self.fit.best_variance(form.criterion)) + 1e-300
+            if form.criterion == "cv":
+                deviance = self.left_out.deviance()
+            else:
+                deviance = float(self.fit.deviance(form.criterion, self.variance))
+        charge = (((point - objective.centre) / objective.spread) ** 2).sum() / 2
+        self.value = float(deviance + charge) if np.isfinite(deviance) else math.inf
+
+    @functools.cached_property
+    def left_out(self) -> LeftOut:
+        return LeftOut.of(self.fit)
+
+    def errors_by_terms(self, trend: Float[np.ndarray, "_ p"]) -> Float[np.ndarray, " p"]:
+        """The weighted leave-one-out error with the first 1, 2, ... columns as the trend."""
+        _, _, y, noise = self.objective.sample
+        y = y if self.output_map is None else self.output_map.forward(y)
+        fit: Any = Regression.of(self.fit.factor, trend[: len(y)], y)
+        directions, inverse = (
+            fit.unwhiten(fit.q),
+            np.diag(inverse_from(fit.factor, fit.q[:, :0]))[:, None],
+        )
+        precision = np.maximum(inverse - np.cumsum(directions**2, axis=1), 1e-12 * inverse)
+        weights = np.ones(len(y)) if noise is None else 1 / (noise + noise.mean() / 10 + 1e-300)
+        errors = np.zeros(len(fit.r))
+        for whitened in solve_lower(fit.factor, y).T:
+            explained = np.cumsum(directions * (whitened @ fit.q), axis=1)
+            errors += weights @ ((fit.unwhiten(whitened[:, None]) - explained) / precision) ** 2
+        return np.nan_to_num(errors / weights.sum(), nan=np.inf)
+
+    def slopes(self) -> tuple[Vector, Any]:
+        """The stand-in for the Hessian is the average information (Gilmour et al., 1995)."""
+        objective, fit = self.objective, self.fit
+        form, columns = objective.form, fit.residuals.shape[1]
+        weights: Any = fit.unwhiten(fit.residuals)
+        by_variance = 0.0
+        by_matrix: Any
+        if form.criterion == "cv":
+            by_matrix, by_y = self.left_out.slopes()
+        else:
+            by_matrix = fit.deviance_slope(form.criterion, self.variance)
+            by_y = weights / (self.variance * columns)
+            by_variance = float(fit.variance_slope(form.criterion, self.variance))
+        # For each setting: twice the slope, and the change of the matrix times `vector`.
+        vector, diagonal = weights.sum(axis=1), np.diag(by_matrix)
+        parts = self._by_covariance(by_matrix, vector)
+        parts["nugget"] = self.nugget * diagonal.sum(), self.nugget * vector
+        outputs = fit.factor @ fit.residuals.sum(axis=1)
+        parts["variance"] = by_variance - diagonal @ self._noise, outputs - self._noise * vector
+        if self.output_map is not None:
+            bend = self.output_map.power_slope(objective.sample.y)
+            bend *= objective.power_step * objective.identity.scale / objective.spread_of_y
+            parts["power"] = 2 * np.vdot(by_y, bend), -(2**0.5) * bend.T
+        gradient = np.hstack([parts[name][0] for name in objective.sizes]) / 2
+        gradient += (self.point - objective.centre) / objective.spread**2
+        changes: Any = solve_lower(
+            fit.factor, np.vstack([parts[name][1] for name in objective.sizes]).T
+        )
+        changes -= fit.q @ (fit.q.T @ changes)
+        if "variance" not in self.settings:  # the variance follows, and takes up part of a change
+            total = fit.residuals.sum(axis=1)
+            changes -= np.outer(total, total @ changes) / (total @ total + 1e-300)
+        information = changes.T @ changes / (2 * self.variance * columns)
+        return gradient, information + np.diag(objective.spread**-2)
+
+    def _by_covariance(self, by_matrix: np.ndarray, vector: Any) -> dict[str, tuple[Any, Any]]:
+        covariance: Any = self.covariance
+        motions = {"lengths": -self._u}
+        if covariance.warp is not None:
+            lengths = covariance.lengths[:, None]
+            slopes = warp_slopes(self.objective.sample.z, self._u * lengths, *covariance.warp)
+            motions["skews"], motions["foci"] = (slope / lengths for slope in slopes)
+        traces, products = kernels.pair_sums(
+            covariance.kernel,
+            self._u,
+            covariance.shares,
+            self._lower,
+            np.stack(list(motions.values()), axis=1),
+            by_matrix,
+            vector,
+        )
+        parts = {
+            name: (traces[:, place], products[:, place])
+            for place, name in enumerate([*motions, "shares"])
+        }
+        if covariance.kernel.isotropic:
+            parts["lengths"] = traces[:, 0].sum(), products[:, 0].sum(axis=0)
+        return parts

@@ -1,0 +1,149 @@
+"""Finding a process's settings: many starts on few runs, then few steps on many."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jaxuq._core.optimise import minimise
+
+from ._conditioning import independent
+from ._objective import Form, Objective, Sample, Settings, Trial, least_nugget
+
+_MOST_RUNS = 2000
+# Runs squared times inputs, to which the time of one evaluation is proportional.
+_MOST_WORK = 2e7
+# The deviance of a run that earlier ones predict to a tenth of the output's standard deviation.
+# Rival optima, which explain the runs as noise or as roughness, cannot match that.
+_CONVINCING = -0.9
+_NO_NUGGET = np.array([-40.0])
+
+
+def searched_runs(count: int, width: int, terms: int) -> int:
+    """How many runs the settings are fitted to."""
+    affordable = min(_MOST_RUNS, math.isqrt(int(_MOST_WORK / max(width, 1))))
+    return min(count, max(affordable, 3 * terms, 200))
+
+
+def _objective(form: Form, sample: Sample, count: int) -> Objective:
+    """On the first `count` runs."""
+    part = sample.take(slice(count))
+    return Objective(form, part._replace(trend=part.trend @ independent(part.trend)))
+
+
+def _descend(trial: Trial, most_steps: int = 60) -> Trial:
+    # A gain of 0.03 for each run lowers the squared error by about 6%.
+    count = len(trial.objective.sample.y)
+    tolerance = max(0.02, min(0.03, 6e-5 * count) * count)
+    return minimise(trial.objective, trial, tolerance, most_steps)
+
+
+def _with_nugget(trial: Trial, log_nugget: float | np.ndarray) -> Trial:
+    return trial.objective.at({**trial.settings, "nugget": np.reshape(log_nugget, 1)}, trial)
+
+
+def _settle_nugget(trial: Trial) -> Trial:
+    """Leaps, since the objective is flat in the logarithm of a nugget that is far too small."""
+    if "nugget" not in trial.objective.sizes:
+        return trial
+    floor = least_nugget(len(trial.objective.sample.y))
+    if (
+        trial.nugget > floor
+        and (exact := _with_nugget(trial, _NO_NUGGET)).value < trial.value + 0.1
+    ):
+        trial = exact
+    best = latest = trial
+    while latest.nugget < 1 and not latest.value > best.value + 1:
+        latest = _with_nugget(latest, math.log(100 * max(latest.nugget, floor)))
+        best = latest if latest.value < best.value - 0.5 else best
+    return best
+
+
+def _polished(trial: Trial) -> Trial:
+    settled = _settle_nugget(trial)
+    return _descend(settled) if settled.value < trial.value - 0.5 else settled
+
+
+def _start(objective: Objective, number: int) -> Trial:
+    """Moderate lengths without noise, the same with it, short ones, and then random ones."""
+    width, anova = len(objective.sample.z), objective.form.kernel.form == "anova"
+    lengths = np.full(width, 0.5 if anova else math.log(max(width, 1)) / 2)
+    if number > 1:
+        lengths += -1.2 if number == 2 else np.random.default_rng(number).normal(size=width)
+    settings = {
+        "lengths": lengths,
+        "shares": np.full(width, -math.log(max(width, 1)) / 2 - 0.3),
+        "nugget": np.array([-4.0 if number % 2 else -25.0]),
+    }
+    return _feasible(objective.at(settings))
+
+
+def _feasible(trial: Trial) -> Trial:
+    """Shorter lengths and more noise, until the matrix has a factor."""
+    for _ in range(12):
+        if math.isfinite(trial.value):
+            break
+        lengths, nugget = trial.settings["lengths"] - 0.5, np.maximum(trial.settings["nugget"], -30)
+        trial = trial.objective.at({**trial.settings, "lengths": lengths, "nugget": nugget + 2})
+    return trial
+
+
+def _value(trial: Trial) -> float:
+    return trial.value
+
+
+def refine(form: Form, sample: Sample, settings: Settings, most_steps: int = 60) -> Trial:
+    """From settings that are nearly right. The runs must come in random order."""
+    count = searched_runs(len(sample.y), len(sample.z), sample.trend.shape[1])
+    return _descend(_feasible(_objective(form, sample, count).at(settings)), most_steps)
+
+
+def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
+    """The best settings of the best form. The runs must come in random order."""
+    plain = [dataclasses.replace(form, warp=False) for form in forms]
+    width, terms = len(sample.z), sample.trend.shape[1]
+    enough = max(64, 8 * sum(plain[0].sizes(sample).values()), 3 * terms)
+    counts = [searched_runs(len(sample.y), width, terms)]
+    while counts[0] > 2 * enough:
+        counts.insert(0, max(counts[0] // 4, enough))
+    if not starts:  # there is nothing to fit
+        return _start(_objective(plain[0], sample, counts[0]), 0)
+    trials = [_best_start(_objective(form, sample, counts[0]), starts) for form in plain]
+    if forms[0].warp:
+        warped = [_warped(trial) for trial in _contenders(trials)]
+        # About what the extra settings gain by chance. More runs may yet show a need for them.
+        chance = 2 + width / 4 if len(counts) == 1 else -math.inf
+        if min(map(_value, warped)) < min(map(_value, trials)) - chance:
+            trials = warped
+    for count in counts[1:]:
+        trials = [_on_more_runs(trial, sample, count) for trial in _contenders(trials)]
+    return min(trials, key=_value)
+
+
+def _best_start(objective: Objective, starts: int) -> Trial:
+    best = _descend(_start(objective, 0))
+    for number in range(1, starts):
+        if best.value < _CONVINCING * len(objective.sample.y):
+            break
+        best = min(best, _descend(_start(objective, number)), key=_value)
+    return _polished(best)
+
+
+def _on_more_runs(trial: Trial, sample: Sample, count: int) -> Trial:
+    objective, lengths = _objective(trial.objective.form, sample, count), trial.settings["lengths"]
+    # An input that few runs could not notice may matter to many.
+    noticed = {**trial.settings, "lengths": np.minimum(lengths, np.median(lengths) + 1.5)}
+    options = [trial.settings, noticed][: 1 + (noticed["lengths"] < lengths).any()]
+    return _descend(_settle_nugget(_feasible(min(map(objective.at, options), key=_value))))
+
+
+def _contenders(trials: list[Trial]) -> list[Trial]:
+    best, *rest = sorted(trials, key=_value)
+    margin = 3 + 0.15 * len(best.objective.sample.y)
+    return [best, *(trial for trial in rest[:1] if trial.value < best.value + margin)]
+
+
+def _warped(trial: Trial) -> Trial:
+    form = dataclasses.replace(trial.objective.form, warp=True)
+    return _descend(_feasible(Objective(form, trial.objective.sample).at(trial.settings)))

@@ -1,0 +1,194 @@
+"""From the runs of one block of outputs to its structure, repeatably on any subset of them."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxuq import processes
+from jaxuq._core.arrays import as_floats, typical
+from jaxuq._core.errors import InputError
+from jaxuq._core.linalg import cores_for_lapack
+from jaxuq.inputs import is_constant
+from jaxuq.processes import Form, PowerMap, Sample, Settings
+
+from .._terms import MOST_SHARED_TARGETS
+from .._validation import Rows, principal_parts
+from ._component import Component, Moments, Structure
+from ._features import Coordinates, PolynomialTrend
+from ._trends import Proposal
+
+if TYPE_CHECKING:
+    from ._methods import KrigingOptions
+
+_FOLD_STEPS = 12
+
+
+class Found(NamedTuple):
+    """The outcome of a search, from which a like one can start."""
+
+    form: Form
+    settings: Settings
+
+
+class BlockFit(NamedTuple):
+    component: Component
+    left_out: Moments
+    found: Found
+
+
+def snapped(values: Float[np.ndarray, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
+    """Without the last digits, which depend on units and would send a search another way."""
+    return np.round(values / step) * step
+
+
+class Block:
+    """`rank` orders the sites at random, which decides those that a subset takes."""
+
+    def __init__(
+        self,
+        options: "KrigingOptions",
+        sites: Float[np.ndarray, "s d"],
+        coordinates: Coordinates,
+        y: Float[np.ndarray, "s m"],
+        rank: Rows,
+    ) -> None:
+        self.options, self.sites, self.y, self.rank = options, sites, y, rank
+        self.z = np.asarray(coordinates(sites))
+        self._known_mean = np.asarray(float(options.mean)) if options.trend == "simple" else None
+        centred = y - (typical(y) if self._known_mean is None else self._known_mean)
+        self.scale = math.sqrt(np.mean(centred**2))
+        self._flat = not self.scale or (self._known_mean is None and is_constant(y).all())
+        self.scale = self.scale or 1.0
+        transform = options.transform and y.shape[1] == 1 and not self._flat
+        self._targets = _positive(y) if transform else snapped(_compressed(centred / self.scale))
+        fixed = {}
+        if options.lengths is not None:
+            fixed["lengths"] = np.log(_standardised_lengths(options.lengths, coordinates))
+        if options.nugget is not None:
+            fixed["nugget"] = np.log([options.nugget or 1e-300])
+        if options.variance is not None:
+            fixed["variance"] = np.log([options.variance / self.scale**2])
+        self.forms = [
+            Form(kernel.resolved(), options.objective, options.warps, transform, fixed)
+            for kernel in options.kernels
+        ]
+
+    def fit(
+        self,
+        rows: Rows,
+        proposal: Proposal,
+        noise: Float[np.ndarray, " s"] | None,
+        start: Found | None = None,
+        forms: list[Form] | None = None,
+    ) -> BlockFit:
+        """`noise` is the variance of each site's mean, for a typical output of the block."""
+        order, (trend, charge, doubt) = np.argsort(self.rank[rows]), proposal
+        shuffled, terms = rows[order], np.asarray(trend(self.sites[rows]))
+        relative = None if noise is None else noise[shuffled] / self.scale**2
+        sample = Sample(
+            snapped(self.z[:, shuffled]),
+            snapped(terms[order] / (abs(terms).max(axis=0) + 1e-300), 2.0**-36),
+            self._targets[shuffled],
+            None if relative is None else np.exp(snapped(np.log(relative + 1e-300))),
+        )
+
+        def find(sample: Sample, start: Found | None) -> processes.Trial:
+            if start is None:
+                starts = 0 if self._flat else int(self.options.starts)
+                return processes.search(forms or self.forms, sample, starts)
+            return processes.refine(
+                start.form, sample, start.settings, _FOLD_STEPS * (not self._flat)
+            )
+
+        with cores_for_lapack():
+            trial = find(sample, start)
+            if self.options.optimal and isinstance(trend, PolynomialTrend) and trend.size > 1:
+                if charge is None:
+                    size, trial = _best_step(sample, trial, find)
+                else:
+                    plain = find(sample._replace(trend=sample.trend[:, :1]), None)
+                    size, trial = (
+                        (1, plain) if plain.value < trial.value + charge else (trend.size, trial)
+                    )
+                trend = PolynomialTrend.of(trend.families, trend.indices[:size])
+                terms = terms[:, :size]
+        variance = trial.variance * self.scale**2
+        structure = Structure(
+            trial.covariance,
+            trend,
+            processes.independent(terms),
+            order,
+            min(int(self.options.inducing or len(rows)), len(rows)),
+            np.asarray(trial.nugget if trial.nugget > 1e-16 else 0.0),
+            np.zeros(len(rows)) if noise is None else noise[rows] / variance,
+            np.asarray(doubt * (trend.size > 1) * self.scale**2 / variance),
+            None if trial.output_map is None else trial.output_map.power,
+            self._known_mean,
+        )
+        component, left_out = structure.fit(self.sites[rows], self.z[:, rows], self.y[rows])
+        if "variance" in trial.settings:
+            component, left_out = self._rescaled(component, left_out, variance)
+        return BlockFit(component, left_out, Found(trial.objective.form, trial.settings))
+
+    def _rescaled(
+        self, component: Component, left_out: Moments, variance: float
+    ) -> tuple[Component, Moments]:
+        """With a process variance that was given or searched, in place of the closed form."""
+        estimate = component.variance
+        if self.options.variance is None and estimate.all():
+            structure = dataclasses.replace(component.structure, gain=variance / estimate.mean())
+            scaled = structure.gain * estimate
+        else:
+            scaled = np.full(len(estimate), variance)
+            structure = dataclasses.replace(component.structure, known_variance=scaled)
+        ratio = scaled / np.where(estimate > 0, estimate, np.inf)
+        return (
+            dataclasses.replace(component, structure=structure, variance=scaled),
+            Moments(left_out.mean, left_out.variance * ratio, left_out.noise * ratio),
+        )
+
+
+def _best_step(
+    sample: Sample, full: processes.Trial, find: Callable[[Sample, Found | None], processes.Trial]
+) -> tuple[int, processes.Trial]:
+    """The number of leading terms with the least leave-one-out error, and the settings for it."""
+    count = sample.trend.shape[1]
+    trials = {count: full}
+
+    def fitted(size: int, start: processes.Trial | None) -> processes.Trial:
+        found = start and Found(start.objective.form, start.settings)
+        return find(sample._replace(trend=sample.trend[:, :size]), found)
+
+    # Settings are fitted at a few steps, and each of those is tried on all steps.
+    trials[1] = fitted(1, None)
+    trials.setdefault(count // 2, fitted(count // 2, trials[1]))
+    errors = np.array([trial.errors_by_terms(sample.trend) for trial in trials.values()])
+    source, step = np.unravel_index(errors.argmin(), errors.shape)
+    size = int(step) + 1
+    own = list(trials)[source] == size
+    return size, trials[size] if own else fitted(size, list(trials.values())[source])
+
+
+def _compressed(y: Float[np.ndarray, "s m"]) -> Float[np.ndarray, "s r"]:
+    """Fewer columns with nearly the same mean outer product."""
+    if y.shape[1] <= MOST_SHARED_TARGETS:
+        return y
+    parts = principal_parts(y.T, 4 * MOST_SHARED_TARGETS, 1e-20)
+    return parts * math.sqrt(parts.shape[1] / y.shape[1])
+
+
+def _positive(y: Float[np.ndarray, "s 1"]) -> Float[np.ndarray, "s 1"]:
+    """The variable of which a power is taken, snapped where it keeps its small values."""
+    log = PowerMap.around(y[:, 0], 0.0).forward(y)
+    return np.exp(snapped(log, 2.0 ** (math.floor(math.log2(log.std())) - 30)))
+
+
+def _standardised_lengths(lengths: object, coordinates: Coordinates) -> Float[np.ndarray, " k"]:
+    given, scale = as_floats("lengths", lengths), coordinates.families.scale
+    if given.size not in (1, len(scale)):
+        raise InputError(f"lengths must be one number or {len(scale)}, not {given.size}.")
+    return (given / scale)[coordinates.columns]

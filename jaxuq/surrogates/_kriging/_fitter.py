@@ -1,0 +1,136 @@
+"""The assembly of a Kriging surrogate from its blocks of outputs."""
+
+import functools
+from typing import TYPE_CHECKING
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxuq._core.arrays import segment_sum
+from jaxuq._core.errors import InputError
+
+from .._base import Fitter
+from .._sites import site_means
+from .._terms import output_blocks
+from .._training import TrainingData
+from .._validation import HeldOut, Rows, shared_loadings, widening
+from ._block import Block, BlockFit
+from ._features import Coordinates
+from ._noise import Replication, fit_with_noise
+from ._surrogate import Calibration, GaussianProcess, Runs, in_block_order
+from ._trends import TrendChooser
+
+if TYPE_CHECKING:
+    from ._methods import KrigingOptions
+
+_MOST_BYTES = 8e9
+
+
+class KrigingFitter(Fitter):
+    def __init__(
+        self, options: "KrigingOptions", data: TrainingData, rng: np.random.Generator
+    ) -> None:
+        self.options, self.data, count = options, data, len(data.sites)
+        self.block = output_blocks(data.means)
+        _check(options, data, int(self.block.max()) + 1)
+        self.coordinates = Coordinates.of(data, options.warps)
+        self._trends, rank = TrendChooser(options, data, rng), rng.permutation(count)
+        self._blocks: list[Block] = []
+        self._fits: list[BlockFit] = []
+        self._noises: list[np.ndarray | None] = []
+        self.modelled = options.stochastic or data.noise is not None
+        for number in range(self.block.max() + 1):
+            outputs, every = self.block == number, np.arange(count)
+            block = Block(options, data.sites, self.coordinates, data.means[:, outputs], rank)
+            trend_for = functools.partial(self._trends.choose, every, number)
+            if self.modelled:
+                fit, noise = fit_with_noise(
+                    block, _replication(data, outputs), self._trends.plain, trend_for
+                )
+            else:
+                fit, noise = block.fit(every, trend_for(None), None), None
+            self._blocks.append(block)
+            self._fits.append(fit)
+            self._noises.append(noise)
+        self._left_out = self._joined([fit.left_out for fit in self._fits])
+        _, doubt, noise = self._left_out
+        self._doubt_share = np.mean(doubt / (doubt + noise + 1e-300), axis=0)
+        self.is_noisy = bool(((self._doubt_share < 0.5) & noise.any(axis=0)).any())
+        self.varying_noise = self.modelled and bool(np.log(noise + 1e-300).std(axis=0).max() > 0.3)
+
+    def _joined(self, parts: list) -> tuple[np.ndarray, ...]:
+        return tuple(in_block_order(each, self.block) for each in zip(*parts, strict=True))
+
+    def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
+        return self.data.means - self._left_out[0]
+
+    def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The trend is chosen afresh, and the settings are searched again from the full fit's."""
+        parts = []
+        for number, (block, noise) in enumerate(zip(self._blocks, self._noises, strict=True)):
+            trend = self._trends.choose(train, number, noise)
+            component = block.fit(train, trend, noise, self._fits[number].found).component
+            own = None
+            if noise is not None:
+                own = noise[test, None] / (component.variance.mean() or np.inf)
+            parts.append(component.predict(block.sites[test], block.z[:, test], own))
+        mean, variance, noise = self._joined(parts)
+        return mean, variance + noise
+
+    def surrogate(self, held_out: HeldOut | None) -> GaussianProcess:
+        data, left_out = self.data, self._left_out
+        residuals = data.means - left_out[0] if held_out is None else held_out.residuals
+        squared_error, scale = np.full(len(self.block), np.nan), np.ones((2, len(self.block)))
+        if held_out is not None:
+            squared_error = np.mean(residuals**2, axis=0) + data.within
+        if held_out is not None and self.options.variance is None:
+            surprise = held_out.surprise()
+            if self.modelled:  # the noise is known, so what exceeds chance is the mean's error
+                excess = np.maximum(surprise - 1 - (2 / len(residuals)) ** 0.5, 0)
+                scale[0] += excess / np.maximum(self._doubt_share, 1e-3)
+                scale[0] *= widening(len(residuals))
+            else:
+                scale *= surprise * widening(len(residuals))
+        return GaussianProcess(
+            inputs=data.inputs,
+            coordinates=self.coordinates,
+            components=tuple(fit.component for fit in self._fits),
+            block=self.block,
+            runs=Runs(data.sites, data.site_of_row, data.row_weights, np.stack(left_out)),
+            calibration=Calibration(
+                scale,
+                np.asarray(float(data.needs_wide_intervals and self.options.variance is None)),
+                data.output_variance,
+                data.within * (not self.modelled),
+                shared_loadings(residuals),
+            ),
+            region=data.region,
+            output_names=data.output_names,
+            notes=data.notes,
+            **data.errors(squared_error),
+        )
+
+
+def _replication(data: TrainingData, outputs: np.ndarray) -> Replication:
+    count, site = len(data.sites), data.site_of_row
+    runs = np.bincount(site).astype(float)
+    rows = data.y.reshape(len(site), -1)[:, outputs]
+    squares = np.asarray(segment_sum((rows - data.means[site][:, outputs]) ** 2, site, count))
+    if data.noise is None:
+        # Where no repeat ever differs, they are copies and not replications.
+        return Replication(runs if data.conflicts else np.ones(count), squares, None)
+    known = site_means(data.noise[:, outputs], site, count, data.row_weights)
+    return Replication(runs, squares, np.asarray(known))
+
+
+def _check(options: "KrigingOptions", data: TrainingData, blocks: int) -> None:
+    centres = min(int(options.inducing or len(data.sites)), len(data.sites))
+    # Three matrices to work in, and for each block one triangle, and its copy when predicting.
+    if (size := 8 * centres**2 * (3 + 1.25 * blocks)) > _MOST_BYTES:
+        raise InputError(
+            f"Exact Kriging on {centres:,} distinct runs would need {size / 1e9:.0f} GB, and the "
+            f"limit is {_MOST_BYTES / 1e9:.0f}. Use {type(options).__name__}(inducing=2000), which "
+            "is a sparse approximation on all the runs, or uq.Auto()."
+        )
+    if options.transform and data.noise is not None:
+        raise InputError("noise_variance is on the output's own scale, so it rules out transform.")

@@ -1,0 +1,125 @@
+"""The options of Kriging, under three names with different defaults."""
+
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from jaxuq._core.arrays import as_floats
+from jaxuq._core.errors import InputError, check_choice, check_count, check_type
+from jaxuq.kernels import Gaussian, Kernel, Matern52
+
+from .._base import Blendable
+from .._pce import PCE
+from .._training import TrainingData
+from ._fitter import KrigingFitter
+
+TrendChoice: TypeAlias = (
+    Literal["simple", "ordinary", "linear", "quadratic"] | PCE | Callable[[Any], Any]
+)
+
+
+@dataclass(frozen=True)
+class KrigingOptions(Blendable):
+    """See docs/kriging.md for each option."""
+
+    kernel: Kernel | Sequence[Kernel] = Matern52()  # noqa: RUF009 (kernels are immutable)
+    trend: TrendChoice = "ordinary"
+    _: KW_ONLY
+    mean: float = 0.0
+    optimal: bool = False
+    objective: Literal["reml", "ml", "cv"] = "reml"
+    nugget: float | None = None
+    lengths: Any = None
+    variance: float | None = None
+    warp: bool = True
+    transform: bool = False
+    starts: int = 3
+    inducing: int | None = None
+
+    # Whether the noise varies over the inputs, and so needs a model.
+    stochastic = False
+
+    @property
+    def kernels(self) -> tuple[Kernel, ...]:
+        return tuple(self.kernel) if isinstance(self.kernel, list | tuple) else (self.kernel,)  # type: ignore[return-value]
+
+    @property
+    def warps(self) -> bool:
+        """Fixed lengths are in the inputs' own units."""
+        return self.warp and self.lengths is None
+
+    def __post_init__(self) -> None:
+        for kernel in self.kernels or [None]:
+            check_type("kernel", kernel, Kernel, "uq.kernels.Gaussian()")
+        if isinstance(self.trend, type):
+            check_type("trend", self.trend, PCE, "uq.PCE()")
+        if not isinstance(self.trend, PCE) and not callable(self.trend):
+            check_choice("trend", self.trend, ["simple", "ordinary", "linear", "quadratic"])
+        check_choice("objective", self.objective, ["reml", "ml", "cv"])
+        for name in "optimal", "warp", "transform":
+            check_choice(name, getattr(self, name), [False, True])
+        check_count("starts", self.starts)
+        if self.inducing is not None:
+            check_count("inducing", self.inducing, 2)
+        if not (isinstance(self.mean, numbers.Real) and math.isfinite(self.mean)):
+            raise InputError(f"mean must be a finite number, not {self.mean!r}.")
+        if self.mean and self.trend != "simple":
+            raise InputError('A known mean needs trend="simple".')
+        for name, most_axes in ("nugget", 0), ("variance", 0), ("lengths", 1):
+            if (given := getattr(self, name)) is None:
+                continue
+            value = as_floats(name, given)
+            allowed = np.isfinite(value) & (value >= 0 if name == "nugget" else value > 0)
+            if value.ndim > most_axes or not allowed.all():
+                raise InputError(f"{name} must be None, or positive and finite, not {given!r}.")
+        if self.transform and (self.stochastic or self.variance or self.trend == "simple"):
+            raise InputError(
+                "transform changes the output's scale, so it rules out a known mean or variance, "
+                "and stochastic Kriging."
+            )
+
+    def fitter(self, data: TrainingData, rng: np.random.Generator) -> KrigingFitter:
+        return KrigingFitter(self, data, rng)
+
+
+@dataclass(frozen=True)
+class Kriging(KrigingOptions):
+    """A Gaussian process: the choice for local features, and for error bars that vary in space.
+
+    By default it has an unknown constant mean, a Matérn 5/2 kernel with one length for each input,
+    and as much noise as the runs call for. Its cost grows with the cube of the runs.
+    """
+
+
+@dataclass(frozen=True)
+class PCK(KrigingOptions):
+    """Kriging around a sparse polynomial trend, for a global shape with local detail on top.
+
+    The trend keeps the best step along the path of least-angle regression, or with
+    `optimal=False` all that the PCE chose (sequential PC-Kriging).
+    """
+
+    trend: TrendChoice = PCE(solver="lar")  # noqa: RUF009
+    _: KW_ONLY
+    optimal: bool = True
+
+
+@dataclass(frozen=True)
+class StochasticKriging(KrigingOptions):
+    """Kriging for a simulator whose runs scatter, by an amount that varies over the inputs.
+
+    Repeated rows are replications, or `fit` takes `noise_variance=`. The scatter gets a model of
+    its own, so single runs work too, and it is predicted apart from the mean's uncertainty.
+    """
+
+    kernel: Kernel | Sequence[Kernel] = (Gaussian(form="anova"), Matern52(form="anova"))
+    trend: TrendChoice = PCE()  # noqa: RUF009
+    _: KW_ONLY
+    optimal: bool = True
+    nugget: float | None = 0.0
+
+    stochastic = True

@@ -1,0 +1,240 @@
+"""The fitted Kriging surrogate."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Bool, Float, Int
+
+from jaxuq._core.archive import storable
+from jaxuq._core.arrays import Array, backend, is_traced, safe_sqrt
+from jaxuq._core.errors import InputError, check_count
+from jaxuq._core.evaluate import Kernel
+from jaxuq._core.random import Key, generator
+from jaxuq.inputs import Inputs, as_points
+
+from .._base import Fitted
+from .._prediction import Prediction
+from .._region import Region
+from .._sites import site_means, variances_of_rows
+from ._component import Component, Moments
+from ._features import Coordinates
+
+_MOST_JOINT_ENTRIES = 2**27
+
+
+@storable
+class Runs(eqx.Module):
+    sites: Float[Array, "s d"]
+    site_of_row: Int[Array, " n"]
+    weights: Float[Array, " n"] | None
+    left_out: Float[Array, "3 s m"]  # the `Moments` at each site, were it left out
+
+
+@storable
+class Calibration(eqx.Module):
+    """What turns the processes' own variances into those of a prediction."""
+
+    scale: Float[Array, "2 m"]  # of the variance and of the noise, from validation
+    ignorance: Float[Array, ""]  # a share of `output` that is added, if the runs are too few
+    output: Float[Array, " m"]
+    within: Float[Array, " m"]  # the scatter of repeated rows, where no noise model has it
+    loadings: Float[Array, "m rank"]
+
+    def prediction(self, moments: Moments, out: tuple[int, ...], outside: Array) -> Prediction:
+        variance = moments.variance * self.scale[:1] + self.ignorance * self.output[None]
+        noise = moments.noise * self.scale[1:] + self.within[None]
+        return Prediction.of(moments.mean, variance, noise, self.loadings, out, outside)
+
+
+def in_block_order(parts: Sequence[Float[Array, "n _"]], block: Int[Array, " m"]) -> Any:
+    """The blocks' columns, put back among the outputs."""
+    if len(parts) == 1:
+        return parts[0]
+    return backend(parts, block).hstack(parts)[:, block.argsort(stable=True).argsort()]
+
+
+@storable
+class GaussianProcess(Fitted):
+    """What `fit` returns for `Kriging`, `PCK` and `StochasticKriging`."""
+
+    inputs: Inputs
+    coordinates: Coordinates
+    components: tuple[Component, ...]
+    block: Int[Array, " m"]  # the component of each output
+    runs: Runs
+    calibration: Calibration
+    region: Region
+    error: Any
+    output_errors: Float[Array, "*out"]
+    output_names: tuple[str, ...] = eqx.field(static=True)
+    notes: tuple[str, ...] = eqx.field(static=True)
+
+    def _by_output(self, values: Sequence[Any]) -> Any:
+        stacked = backend(values, self.block).asarray(values)[self.block]
+        return stacked.reshape(self.output_errors.shape + stacked.shape[1:])
+
+    @property
+    def lengths(self) -> Float[Array, "*out d"]:
+        """In the inputs' units, and infinite for a constant one. With `warp`, on its scale."""
+        columns, scale = self.coordinates.columns, self.coordinates.families.scale
+        lengths = np.full((len(self.components), len(scale)), np.inf)
+        lengths[:, columns] = [c.process.covariance.lengths for c in self.components]
+        return self._by_output(list(lengths * scale))
+
+    @property
+    def nugget(self) -> Float[Array, "*out"]:
+        """The constant noise, over the process variance."""
+        return self._by_output([c.structure.nugget for c in self.components])
+
+    @property
+    def process_variance(self) -> Float[Array, "*out"]:
+        variances = in_block_order([c.variance[None] for c in self.components], self.block)
+        return variances.reshape(self.output_errors.shape)
+
+    def _parts(self, with_variance: bool) -> tuple[Any, ...]:
+        components = tuple(component.padded(with_variance) for component in self.components)
+        return self.coordinates, components, self.block, self.output_errors
+
+    def mean_kernel(self) -> Kernel:
+        return Partial(_mean, *self._parts(False))
+
+    def prediction_kernel(self) -> Kernel:
+        return Partial(_prediction, self.calibration, self.region, *self._parts(True))
+
+    def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
+        return self.region.outside(x)
+
+    def leave_one_out(self) -> Prediction:
+        """For each row of the fit, the prediction without its site, at the fitted settings."""
+        site = self.runs.site_of_row
+        moments = Moments(*self.runs.left_out[:, site])
+        outside = np.zeros(len(site), bool)
+        return self.calibration.prediction(moments, self.output_errors.shape, outside)
+
+    def _correlations(self, x: Any) -> tuple[list[Float[Array, "n n"]], Prediction]:
+        x = as_points(x, self.inputs.names).reshape(-1, len(self.inputs))
+        if len(x) ** 2 * len(self.components) > _MOST_JOINT_ENTRIES:
+            raise InputError(f"The joint covariance of {len(x):,} points would exceed 1 GB.")
+        z, matrices = self.coordinates(x), []
+        for component in self.components:
+            joint = component.process.joint(z, component.structure.trend(x))
+            root = safe_sqrt(joint.diagonal())
+            matrices.append(joint / (root[:, None] * root[None]))
+        return matrices, self.predict(x)
+
+    def covariance(self, x: Any) -> Float[Array, "n n *out"]:
+        """Between the means at these points, for each output. Its diagonal is `.variance`."""
+        matrices, prediction = self._correlations(x)
+        if matrices[0].size * len(self.block) > _MOST_JOINT_ENTRIES:
+            raise InputError("The joint covariances of so many outputs would exceed 1 GB.")
+        xp = backend(matrices, prediction)
+        std = safe_sqrt(xp.asarray(prediction.variance))
+        correlations = xp.moveaxis(self._by_output(matrices), (-2, -1), (0, 1))
+        return jax.device_put(correlations * std[:, None] * std[None])
+
+    def sample_paths(self, x: Any, count: int, *, key: Key) -> Float[Array, "count n *out"]:
+        """Joint draws of the function at these points, without the noise of a run."""
+        count, rng = check_count("count", count), generator(key)
+        matrices, prediction = self._correlations(x)
+        xp, size, loadings = (
+            backend(matrices, prediction),
+            len(matrices[0]),
+            self.calibration.loadings,
+        )
+        own = safe_sqrt(xp.maximum(1 - (loadings**2).sum(axis=1), 0))
+        draws = rng.normal(size=(count, size, loadings.shape[1])) @ loadings.T
+        draws = draws + rng.normal(size=draws.shape) * own[None, None]
+        paths = 0
+        for number, matrix in enumerate(matrices):
+            # Near the runs the matrix is singular to rounding, where a Cholesky factor fails.
+            values, vectors = xp.linalg.eigh(matrix)
+            root = (vectors * safe_sqrt(xp.maximum(values, 0))[None]) @ vectors.T
+            mixed = xp.einsum("ij,cjm->cim", root, draws, optimize=True)
+            paths = paths + mixed * (self.block == number)[None, None]
+        std = safe_sqrt(xp.asarray(prediction.variance))
+        shaped = xp.reshape(paths, (count, *std.shape))
+        return jax.device_put(xp.asarray(prediction.mean)[None] + std[None] * shaped)
+
+    def refit(self, y: Float[Array, "n *out"]) -> "GaussianProcess":
+        """The same settings and trend terms for new outputs; fit for jit, vmap and grad."""
+        runs, calibration = self.runs, self.calibration
+        rows = self._new_outputs(y, len(runs.site_of_row))
+        means = site_means(rows, runs.site_of_row, len(runs.sites), runs.weights)
+        z, means = self.coordinates(runs.sites), backend(self, means).asarray(means)
+        ends = np.cumsum([len(component.offset) for component in self.components])
+        outputs = backend(self.block).split(self.block.argsort(stable=True), ends[:-1])
+        components, left_out = zip(
+            *(
+                component.structure.fit(runs.sites, z, means[:, own])
+                for component, own in zip(self.components, outputs, strict=True)
+            ),
+            strict=True,
+        )
+        output, within = variances_of_rows(rows, means, runs.site_of_row)
+        moments = [in_block_order(parts, self.block) for parts in zip(*left_out, strict=True)]
+        modelled = self.components[0].structure.noise_model is not None
+        return self._unvalidated(
+            components=components,
+            runs=dataclasses.replace(runs, left_out=backend(moments).stack(moments)),
+            calibration=dataclasses.replace(
+                calibration, output=output, within=within * (not modelled)
+            ),
+        )
+
+    def describe(self) -> str:
+        """The kernel, trend and other choices of the fit, in words."""
+        return "; ".join(dict.fromkeys(map(_describe, self.components)))
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "GaussianProcess(traced)"
+        return self._summary(len(self.runs.site_of_row), self.describe())
+
+
+def _describe(component: Component) -> str:
+    structure, covariance = component.structure, component.process.covariance
+    kernel, terms = covariance.kernel, structure.trend.size
+    # A nugget that explains a tenth of the typical error is more than a numerical aid.
+    noisy = structure.nugget * component.variance.mean() > 1e-8 * component.spread**2
+    words = [
+        f"Kriging with a {kernel.name} kernel in {kernel.form} form",
+        terms > 1 and f"a trend of {terms} terms",
+        covariance.warp is not None and "warped inputs",
+        structure.power is not None and f"the output to the power {structure.power:.2g}",
+        structure.noise_model is not None and "varying noise",
+        noisy and "constant noise",
+        structure.inducing < len(structure.order) and f"{structure.inducing} inducing points",
+    ]
+    return ", ".join(word for word in words if word)
+
+
+def _mean(
+    coordinates: Coordinates,
+    components: tuple[Component, ...],
+    block: Int[Array, " m"],
+    like: Float[Array, "*out"],
+    x: Float[Array, "n d"],
+) -> Float[Array, "n *out"]:
+    z = coordinates(x)
+    means = in_block_order([component.mean(x, z) for component in components], block)
+    return means.reshape(len(x), *like.shape)
+
+
+def _prediction(
+    calibration: Calibration,
+    region: Region,
+    coordinates: Coordinates,
+    components: tuple[Component, ...],
+    block: Int[Array, " m"],
+    like: Float[Array, "*out"],
+    x: Float[Array, "n d"],
+) -> Prediction:
+    z = coordinates(x)
+    parts = zip(*(component.predict(x, z) for component in components), strict=True)
+    moments = Moments(*(in_block_order(part, block) for part in parts))
+    return calibration.prediction(moments, like.shape, region.outside(x))
