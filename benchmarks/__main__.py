@@ -7,13 +7,32 @@ from importlib.metadata import version
 
 import jax
 
-from . import accuracy, analyses, pce
+from . import accuracy, analyses, auto, kriging, pce, stochastic
 
-GROUPS = pce.GROUPS | analyses.GROUPS | accuracy.GROUPS
+GROUPS = (
+    pce.GROUPS
+    | analyses.GROUPS
+    | accuracy.GROUPS
+    | kriging.GROUPS
+    | auto.GROUPS
+    | stochastic.GROUPS
+)
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
     sys.exit(f"Unknown group {unknown}. Choose from: {', '.join(GROUPS)}.")
-packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpy", "openturns", "SALib"))
+packages = ", ".join(
+    f"{name} {version(name)}"
+    for name in (
+        "jax",
+        "numpy",
+        "openturns",
+        "SALib",
+        "pylibkriging",
+        "gpjax",
+        "smt",
+        "scikit-learn",
+    )
+)
 print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}; {packages}")
 for name in sys.argv[1:] or GROUPS:
     print(f"\n### {name}\n\n{GROUPS[name].__doc__}\n")

@@ -1,9 +1,7 @@
 """Figures that need no peer."""
 
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,15 +9,14 @@ import pandas as pd
 import jaxuq as uq
 from jaxuq import models
 
-from .harness import header, row
+from .harness import data_file, header, row
 from .problems import UNTUNED, problem_of
 
 
 def power_plant():
     """`PCE()` on random halves of Tüfekci and Kaya's power plant data, over ten splits."""
-    path = Path(os.environ.get("JAXUQ_DATA", "../shared/data")) / "ccpp.csv"
-    if not path.exists():
-        return print("Skipped: set JAXUQ_DATA to a folder that holds ccpp.csv.")
+    if not (path := data_file("ccpp.csv")):
+        return
     errors = []
     for split in range(10):
         rows = pd.read_csv(path).sample(frac=1, random_state=split)

@@ -1,7 +1,9 @@
 """Timing, and rows of Markdown."""
 
+import os
 import statistics
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -33,6 +35,11 @@ def timed(function, budget=1.5):
 
 def relative_error(predicted, y):
     return float(np.mean((np.reshape(predicted, y.shape) - y) ** 2) / y.var())
+
+
+def data_file(name):
+    path = Path(os.environ.get("JAXUQ_DATA", "../shared/data")) / name
+    return path if path.exists() else print(f"Skipped: set JAXUQ_DATA to a folder with {name}.")
 
 
 def row(*cells):

@@ -14,7 +14,15 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxuq as uq
 
-METHODS = {"adaptive PCE": uq.PCE(), "fixed PCE": uq.PCE(degree=4, solver="lar")}
+METHODS = {
+    "adaptive PCE": uq.PCE(),
+    "fixed PCE": uq.PCE(degree=4, solver="lar"),
+    "Kriging": uq.Kriging(),
+    "sparse Kriging of a power": uq.Kriging(inducing=45, transform=True),
+    "PCK": uq.PCK(),
+    "stochastic Kriging": uq.StochasticKriging(uq.kernels.Matern52(), "linear"),
+    "Auto": uq.Auto(),
+}
 INPUTS = uq.Inputs({"a": uq.Uniform(0, 1), "b": uq.Normal(2, 0.3), "c": uq.LogNormal(1, 0.2)})
 X = uq.sample(INPUTS, 60, uq.LatinHypercube(), key=0)
 NEW = uq.sample(INPUTS, 7, key=1)
@@ -29,6 +37,11 @@ def tensor(x):
     return np.sin(np.multiply.outer(x[:, 0], t) + x[:, 1, None, None]) * t + np.multiply.outer(
         x[:, 2], t**2
     )
+
+
+def tolerance(model, polynomial, kriging):
+    """A Kriging mean is a sum of large terms that cancel, so it keeps fewer digits."""
+    return polynomial if isinstance(model, uq.PolynomialChaos) else kriging
 
 
 @pytest.fixture(scope="module", params=METHODS.values(), ids=METHODS)
@@ -49,7 +62,8 @@ def test_shapes_jit_and_vmap(model):
     assert_allclose(jax.vmap(model)(NEW), expected)
     assert_allclose(jax.jit(lambda: model(NEW))(), expected)
     assert_allclose(eqx.filter_jit(lambda m, x: m(x))(model, NEW), expected)
-    assert_allclose(jax.jit(model.predict)(NEW).variance, model.predict(NEW).variance)
+    variance = jax.jit(model.predict)(NEW).variance
+    assert_allclose(variance, model.predict(NEW).variance, rtol=tolerance(model, 1e-7, 1e-2))
 
 
 def test_results_do_not_depend_on_the_batch(model):
@@ -60,9 +74,10 @@ def test_results_do_not_depend_on_the_batch(model):
 
 
 def test_gradient_matches_differences(model):
-    steps = 1e-6 * np.eye(3)
-    differences = (model(NEW[0] + steps) - model(NEW[0] - steps)) / 2e-6
-    assert_allclose(jax.grad(model)(NEW[0]), differences, rtol=1e-6)
+    step = tolerance(model, 1e-6, 2e-3)
+    ahead, behind = (model(NEW[0] + move * np.eye(3)) for move in (step, -step))
+    slopes = jax.grad(model)(NEW[0])
+    assert_allclose(slopes, (ahead - behind) / (2 * step), rtol=tolerance(model, 1e-6, 1e-4))
 
 
 def test_intervals_cover(model):
@@ -94,8 +109,9 @@ def test_change_of_units(method, model):
     scale = np.array([1e-9, 1e11, 1])
     inputs = uq.Inputs({"a": uq.Uniform(0, 1e-9), "b": uq.Normal(2e11, 0.3e11), "c": INPUTS["c"]})
     scaled = uq.fit(method, inputs, X * scale, function(X) * 1e-12)
-    assert_allclose(scaled(NEW * scale) * 1e12, model(NEW), rtol=1e-9)
-    assert_allclose(scaled.predict(NEW * scale).std * 1e12, model.predict(NEW).std, rtol=1e-5)
+    assert_allclose(scaled(NEW * scale) * 1e12, model(NEW), rtol=tolerance(model, 1e-9, 1e-7))
+    std = scaled.predict(NEW * scale).std * 1e12
+    assert_allclose(std, model.predict(NEW).std, rtol=tolerance(model, 1e-5, 0.05))
     inferred = (
         uq.fit(method, None, X * s, function(X), validate=False)(NEW * s) for s in (1, scale)
     )

@@ -102,7 +102,7 @@ def test_lasso_path_matches_scikit_learn(regression):
 
 def test_shared_path_of_proportional_targets_is_plain_lar(regression):
     x, y = regression
-    active = ActiveSet(Regression(x.T.copy(), np.stack([y, -2 * y])), 10)
+    active = ActiveSet(Regression(x.T.copy(), np.stack([y, -2 * y]), np.ones(40)), 10)
     for _ in least_angle(active, np.ones(25)):
         pass
     assert list(active.terms) == list(
@@ -135,9 +135,11 @@ def test_updates_equal_a_fresh_fit(regression):
 @pytest.mark.parametrize("rows", [40, 15])
 def test_ridge_error_is_leave_one_out(regression, rows):
     x, y = (part[:rows] for part in regression)
-    error, strength = best_ridge(x.T, y[None], np.zeros((25, 0)))
+    weights = np.linspace(0.5, 1.5, rows)
+    error, strength = best_ridge(x.T, y[None], np.zeros((25, 0)), weights)
     penalty = np.diag([0] + [strength] * 25)
-    assert error == pytest.approx(leave_one_out(np.c_[np.ones(rows), x], y, penalty))
+    design = np.c_[np.ones(rows), x] * weights[:, None] ** 0.5
+    assert error == pytest.approx(leave_one_out(design, y * weights**0.5, penalty))
 
 
 def test_bad_indices():

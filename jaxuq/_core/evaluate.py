@@ -40,8 +40,7 @@ class HostKernel:
         return self.function(rows)
 
 
-@jax.jit
-def _map_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
+def _over_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
     count = len(rows)
     block = _CPU_BLOCK if jax.default_backend() == "cpu" else CHUNK_SIZES[-1]
     if count <= block:
@@ -53,6 +52,11 @@ def _map_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
     )
 
 
+_map_blocks = jax.jit(_over_blocks)
+# XLA leaves half of an AVX-512 register unused unless told. Only an outermost jit takes options.
+_map_blocks_at_once = jax.jit(_over_blocks, compiler_options={"xla_cpu_prefer_vector_width": 512})
+
+
 def _repeat_last(rows: Any, size: int, xp: Any) -> Any:
     # A real row, since zeros may lie outside the model's domain and poison gradients.
     if len(rows) == size:
@@ -61,8 +65,9 @@ def _repeat_last(rows: Any, size: int, xp: Any) -> Any:
 
 
 def chunk_size(count: int, most: int = CHUNK_SIZES[-1]) -> int:
-    """The size of call for `count` rows, of which padding wastes at most half or one block."""
-    fits = [size for size in CHUNK_SIZES if size <= min(most, max(2 * count, _CPU_BLOCK))]
+    """The size of call for `count` rows. Padding wastes at most a fifth, or one block."""
+    spare = max(count // 5, _CPU_BLOCK - 1)
+    fits = [size for size in CHUNK_SIZES if size <= most and -count % size <= spare]
     return 1 if count == 1 else fits[-1]
 
 
@@ -70,7 +75,7 @@ def evaluate_chunk(kernel: Kernel, rows: Shaped[np.ndarray, "n ..."], size: int)
     """One call on at most `size` concrete rows, returned on the host."""
     if isinstance(kernel, HostKernel):
         return kernel(rows)
-    padded = _map_blocks(kernel, _repeat_last(rows, size, np))
+    padded = _map_blocks_at_once(kernel, _repeat_last(rows, size, np))
     return jax.tree.map(lambda part: np.asarray(part)[: len(rows)], padded)
 
 

@@ -4,7 +4,7 @@ optax's L-BFGS runs in coordinates that an approximate Hessian makes round, and 
 that Hessian. The loop is on the host, since a compiled one takes a second to build.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
 import jax
@@ -59,7 +59,7 @@ def _rounding_map(
     return vectors / roots, vectors * roots
 
 
-def _direction(history: Sequence[tuple[Vector, Vector]], hessian: Any) -> Vector:
+def _direction(history: list[tuple[Vector, Vector]], hessian: Any) -> Vector:
     """The L-BFGS step from these points and gradients, starting from the present Hessian."""
     point, gradient = history[-1]
     root, unroot = _rounding_map(hessian, gradient)

@@ -35,7 +35,7 @@ def jax_key(key: Key) -> Array:
     return (
         jax.random.key(key)
         if is_traced(key)
-        else jax.random.wrap_key_data(np.uint32(_entropy(key)))
+        else jax.random.wrap_key_data(jax.numpy.array(_entropy(key), np.uint32))
     )
 
 

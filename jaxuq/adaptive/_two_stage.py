@@ -60,7 +60,7 @@ def two_stage(
         )
     if spent < budget:
         model = fit(StochasticKriging(trend="ordinary"), inputs, *runs, validate=False)
-        noise = np.reshape(model.predict(sites).noise_variance, (len(sites), -1))
+        noise = np.asarray(model.predict(sites).noise_variance).reshape(len(sites), -1)
         variance = (noise / (noise.mean(axis=0) + 1e-300)).mean(axis=1)
         second = run(allocate(budget, variance, pilot) - pilot, keys[spent:])
         runs = Replicated(*map(np.concatenate, zip(runs, second, strict=True)))

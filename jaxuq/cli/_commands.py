@@ -9,7 +9,7 @@ import numpy as np
 from jaxuq._core.errors import InputError, warn
 from jaxuq.io import Table, load, save
 from jaxuq.sensitivity import sobol
-from jaxuq.surrogates import PCE, PolynomialChaos, Surrogate, fit
+from jaxuq.surrogates import PCE, Auto, Surrogate, fit
 
 
 def fit_table(
@@ -35,11 +35,11 @@ def fit_table(
         raise InputError(f"{table} has no column left to be an input.")
     data = source.numbers([*names, *targets])
     y = data[targets if len(targets) > 1 else targets[0]]
-    model = fit(PCE(degree), None, data[names], y)
-    assert isinstance(model, PolynomialChaos)
+    model = fit(Auto() if degree is None else PCE(degree), None, data[names], y)
     save(out, model)
 
     print(f"Fitted {len(data):,} rows of {len(names)} inputs, and saved the surrogate to {out}.")
+    print(model.describe())
     indices = sobol(model, second_order=False)
     for column, name in enumerate(targets):
         error = model.output_errors.ravel()[column]

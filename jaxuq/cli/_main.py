@@ -40,7 +40,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a column that is no input; may be repeated",
     )
     fit.add_argument(
-        "--degree", type=int, help="a fixed total degree (default: chosen from the data)"
+        "--degree", type=int, help="fit a PCE of this degree (default: the automatic choice)"
     )
     fit.set_defaults(run=_commands.fit_table)
 

@@ -11,7 +11,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq._core import evaluate
-from jaxuq._core.arrays import HOST, Array, as_floats, backend, safe_sqrt
+from jaxuq._core.arrays import HOST, Array, as_floats, backend, is_traced, safe_sqrt
 from jaxuq._core.errors import InputError, check_choice
 from jaxuq._core.tracing import trace
 
@@ -56,17 +56,14 @@ class Kernel(abc.ABC):
         def with_slope(h: Any) -> Any:
             return jnp.stack(jax.jvp(self.correlation, (h,), (jnp.ones_like(h),)))
 
-        with jax.ensure_compile_time_eval():
-            at_zero, slope = np.asarray(with_slope(jnp.zeros(1)))[:, 0]
-            curvature = jax.grad(lambda h: with_slope(h[None])[1, 0])(0.0) if slope == 0 else 0.0
-        if not abs(at_zero - 1) < 1e-9:
-            raise InputError(f"A kernel's correlation must be 1 at distance 0, not {at_zero}.")
-        return CustomKernel(
-            trace(lambda h: with_slope(h)[:, 0], (1,)),
-            np.nan_to_num(curvature, posinf=0, neginf=0),
-            form=self.form,
-            isotropic=self.isotropic,
+        traced = trace(lambda h: with_slope(h)[:, 0], (1,))
+        (at_zero, slope), (_, curvature) = jax.jvp(
+            lambda h: traced(h)[0], (np.zeros((1, 1)),), (np.ones((1, 1)),)
         )
+        if not is_traced(at_zero) and not abs(at_zero - 1) < 1e-9:
+            raise InputError(f"A kernel's correlation must be 1 at distance 0, not {at_zero}.")
+        curvature = jnp.where((slope == 0) & jnp.isfinite(curvature), curvature, 0)
+        return CustomKernel(traced, curvature, form=self.form, isotropic=self.isotropic)
 
 
 class Resolved(Kernel):
@@ -101,9 +98,9 @@ class Resolved(Kernel):
         factor, exponent = self.split(h, xp)
         return factor * xp.exp(-exponent)
 
-    def gaps(self, u: Float[Array, "d n"], v: Float[Array, "d m"]) -> Iterator[Float[Array, "n m"]]:
+    def gaps(self, u: Float[Array, "d n"], v: Float[Array, "d m"]) -> Iterator[Any]:
         """One input at a time, which XLA fuses into one loop and NumPy keeps in cache."""
-        if backend(u, v) is not HOST:
+        if is_traced(u, v):
             return (a[:, None] - b[None] for a, b in zip(u * self.rate, v * self.rate, strict=True))
         # As a product of [a, 1] and [1, -b], which is four times quicker than broadcasting.
         left, right = np.ones((*u.shape, 2)), np.ones((len(v), 2, v.shape[1]))
@@ -142,7 +139,7 @@ class CustomKernel(Resolved):
 
     def _at(self, h: Distances) -> Float[Array, "*pairs 2"]:
         rows = h.reshape(-1, 1)
-        if backend(self, h) is not HOST:
+        if is_traced(self, h):
             return self.with_slope(rows).reshape(*h.shape, 2)
         return evaluate.evaluate(self.with_slope, rows).reshape(*h.shape, 2)
 
@@ -150,6 +147,6 @@ class CustomKernel(Resolved):
         return self._at(h)[..., 0], 0.0
 
     def decay(self, h: Float[np.ndarray, "*pairs"]) -> Any:
-        value, slope = np.moveaxis(self._at(h), -1, 0)
+        value, slope = np.moveaxis(np.asarray(self._at(h)), -1, 0)
         below = value * h
         return np.divide(-slope, below, out=np.zeros(h.shape), where=abs(below) > 1e-200)

@@ -43,7 +43,7 @@ class StochasticProblem:
 
 
 stochastic_ishigami = StochasticProblem(
-    ishigami, Problem(ishigami.inputs, lambda xp, *x: abs(ishigami.formula(xp, *x)))
+    ishigami, Problem(ishigami.inputs, lambda xp, *x: xp.abs(ishigami.formula(xp, *x)))
 )
 
 _SQUARE = Inputs({"x1": Uniform(-1, 1), "x2": Uniform(-1, 1)})

@@ -99,7 +99,10 @@ class Families(eqx.Module):
 
     def up_to(self, degree: int) -> "Families":
         reached = np.minimum(self.max_degree, degree)
-        return dataclasses.replace(self, a=self.a[:degree], b=self.b[:degree], max_degree=reached)
+        slopes = None if self.slopes is None else self.slopes[:, : (degree + 1) * len(reached)]
+        return dataclasses.replace(
+            self, a=self.a[:degree], b=self.b[:degree], max_degree=reached, slopes=slopes
+        )
 
 
 class _Family(NamedTuple):

@@ -217,4 +217,4 @@ def _through_centres(
     )
     misfit = (residuals**2).sum(axis=0) + (solution[:count] ** 2).sum(axis=0)
     left_out = residuals * (xp.sqrt(noise) / spare)[:, None]
-    return Conditioned(process, misfit, len(y) - trend.shape[1], left_out, noise / spare)
+    return Conditioned(process, misfit, max(len(y) - trend.shape[1], 1), left_out, noise / spare)

@@ -73,12 +73,13 @@ def _checked(
     n, width = x.shape
     trend = np.ones((n, 1)) if trend is None else as_floats("trend", trend)
     arrays = []
-    for name, value, shapes in [
+    expected: list[Any] = [
         ("lengths", lengths, [(width,), (1,), ()]),
         ("y", y, [(n,)]),
         (*noise, [(n,), ()]),
         ("trend", trend, [(n, min(trend.size // max(n, 1), n - 1))]),
-    ]:
+    ]
+    for name, value, shapes in expected:
         arrays.append(array := as_floats(name, value))
         if array.shape not in shapes:
             raise InputError(f"{name} must have shape {shapes[0]}, not {array.shape}.")

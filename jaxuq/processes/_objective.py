@@ -73,8 +73,11 @@ class Form:
     kernel: kernels.Resolved
     criterion: Criterion = "reml"
     warp: bool = False
-    transform: bool = False
+    # The change of the output's power for each unit of its setting, or 0 to keep it at 1.
+    power_step: float = 0.0
     fixed: Settings = field(default_factory=dict)
+    # A search ends with a step that lowers the error by less than about this share.
+    tolerance: float = 0.06
 
     def sizes(self, sample: Sample) -> dict[str, int]:
         width = len(sample.z)
@@ -86,7 +89,7 @@ class Form:
             "nugget": 1,
             # Without a known noise to compare it with, the best variance has a closed form.
             "variance": int(sample.noise is not None),
-            "power": int(self.transform),
+            "power": int(self.power_step > 0),
         }
         return {name: size for name, size in sizes.items() if size and name not in self.fixed}
 
@@ -106,10 +109,10 @@ class Objective:
         self._slices = dict(zip(self.sizes, map(slice, ends[:-1], ends[1:]), strict=True))
         priors = np.reshape([PRIORS[name] for name in self.sizes], (-1, 2))
         self.centre, self.spread = np.repeat(priors, list(self.sizes.values()), axis=0).T
-        if form.transform:
-            self.identity, self.spread_of_y = PowerMap.around(sample.y[:, 0]), sample.y.std()
-            # A power bends a narrow range of outputs less, so it is searched in larger steps.
-            self.power_step = 1 / min(np.log(abs(sample.y - self.identity.origin)).std(), 1)
+        if form.power_step:
+            self.identity = PowerMap.around(sample.y[:, 0])
+            # The map's mean log slope is then the same at every power, so deviances compare.
+            self.unit = self.identity.scale / (sample.y.std() or 1)
 
     def at(self, settings: Settings, like: "Trial | None" = None) -> "Trial":
         """What `settings` lacks is at its prior's mean. `like` lends its correlation matrix."""
@@ -134,11 +137,11 @@ class Trial:
         self.covariance = form.covariance(settings, len(z))
         self.nugget = math.exp(min(settings["nugget"][0], 20))
         self.output_map = None
-        if form.transform:
-            power = 1 + objective.power_step * settings["power"][0]
+        if form.power_step:
+            power = 1 + form.power_step * settings["power"][0]
             self.output_map = dataclasses.replace(objective.identity, power=np.asarray(power))
-            y = self.output_map.forward(y) * objective.identity.scale / objective.spread_of_y
-        self._u: Any = self.covariance.place(z)
+            y = np.asarray(self.output_map.forward(y) * objective.unit)
+        self._u = np.asarray(self.covariance.place(z))
         shares = self.covariance.shares
         self._lower: Any = (
             like._lower if like else kernels.lower_triangle(form.kernel, self._u, shares)
@@ -148,7 +151,7 @@ class Trial:
         diagonal = 1 + least_nugget(len(y)) + self.nugget + self._noise
         with np.errstate(all="ignore"):
             self.fit = Regression.of(cholesky(self._lower, diagonal), trend, y)
-            self.variance = variance or float(self.fit.best_variance(form.criterion)) + 1e-300
+            self.variance = variance or float(self.fit.best_variance(form.criterion)) + 1e-30
             if form.criterion == "cv":
                 deviance = self.left_out.deviance()
             else:
@@ -162,8 +165,8 @@ class Trial:
 
     def errors_by_terms(self, trend: Float[np.ndarray, "_ p"]) -> Float[np.ndarray, " p"]:
         """The weighted leave-one-out error with the first 1, 2, ... columns as the trend."""
-        _, _, y, noise = self.objective.sample
-        y = y if self.output_map is None else self.output_map.forward(y)
+        _, _, raw, noise = self.objective.sample
+        y = raw if self.output_map is None else self.output_map.forward(raw)
         fit: Any = Regression.of(self.fit.factor, trend[: len(y)], y)
         directions, inverse = (
             fit.unwhiten(fit.q),
@@ -198,7 +201,7 @@ class Trial:
         parts["variance"] = by_variance - diagonal @ self._noise, outputs - self._noise * vector
         if self.output_map is not None:
             bend = self.output_map.power_slope(objective.sample.y)
-            bend *= objective.power_step * objective.identity.scale / objective.spread_of_y
+            bend *= form.power_step * objective.unit
             parts["power"] = 2 * np.vdot(by_y, bend), -(2**0.5) * bend.T
         gradient = np.hstack([parts[name][0] for name in objective.sizes]) / 2
         gradient += (self.point - objective.centre) / objective.spread**2

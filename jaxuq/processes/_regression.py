@@ -34,7 +34,7 @@ class Regression(NamedTuple):
         return solve_lower(self.factor, columns, True)
 
     def freedom(self, criterion: Criterion) -> int:
-        return len(self.q) - (criterion != "ml") * len(self.r)
+        return max(len(self.q) - (criterion != "ml") * len(self.r), 1)
 
     def best_variance(self, criterion: Criterion) -> Float[Array, ""]:
         return (self.residuals**2).mean(axis=1).sum() / self.freedom(criterion)
@@ -80,12 +80,12 @@ class LeftOut(NamedTuple):
         return cls(precision, np.asarray(fit.unwhiten(fit.residuals)) / np.diag(precision)[:, None])
 
     def deviance(self) -> float:
-        return len(self.residuals) / 2 * np.log(np.mean(self.residuals**2))
+        return len(self.residuals) / 2 * np.log(np.mean(self.residuals**2) + 1e-30)
 
     def slopes(self) -> tuple[Float[np.ndarray, "n n"], Float[np.ndarray, "n m"]]:
         """Twice the derivative with respect to C, and the derivative with respect to y."""
         precision, residuals = self
-        diagonal, scale = np.diag(precision)[:, None], len(residuals) / (residuals**2).sum()
+        diagonal, scale = np.diag(precision)[:, None], len(residuals) / (residuals**2 + 1e-30).sum()
         by_y = scale * precision @ (residuals / diagonal)
         cross = by_y @ (residuals * diagonal).T
         spread = (residuals**2).sum(axis=1, keepdims=True) / diagonal

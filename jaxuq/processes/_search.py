@@ -33,9 +33,10 @@ def _objective(form: Form, sample: Sample, count: int) -> Objective:
 
 
 def _descend(trial: Trial, most_steps: int = 60) -> Trial:
-    # A gain of 0.03 for each run lowers the squared error by about 6%.
+    # A gain of g for each run lowers the squared error by a share of about 2 g. Steps on few runs
+    # are cheap, so smaller gains are worth having.
     count = len(trial.objective.sample.y)
-    tolerance = max(0.02, min(0.03, 6e-5 * count) * count)
+    tolerance = max(0.02, trial.objective.form.tolerance / 2 * count * min(1, count / 500))
     return minimise(trial.objective, trial, tolerance, most_steps)
 
 

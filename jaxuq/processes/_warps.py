@@ -61,7 +61,7 @@ class PowerMap(eqx.Module):
         return cls(origin, scale, limits, backend(power).asarray(power, dtype=float))
 
     def _safe_power(self, xp: Any) -> Any:
-        return xp.where(abs(self.power) < 1e-12, 1e-12, self.power)
+        return xp.where(xp.abs(self.power) < 1e-12, 1e-12, self.power)
 
     def _curve(self, s: Any, xp: Any) -> Any:
         power = self._safe_power(xp)
@@ -83,6 +83,6 @@ class PowerMap(eqx.Module):
     def power_slope(self, y: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
         """The derivative of `forward` with respect to the power."""
         log = np.log((y - self.origin) / self.scale)
-        if abs(self.power) * abs(log).max() < 1e-5:
+        if np.abs(self.power * log).max() < 1e-5:
             return log**2 / 2
         return (log * np.exp(self.power * log) - self._curve(np.exp(log), HOST)) / self.power

@@ -24,6 +24,8 @@ if TYPE_CHECKING:
 
 _MOST_SAMPLED_PAIR_INPUTS = 20
 _MOST_PAIR_VALUES = 2**24
+# About two seconds of a slow surrogate, whose own error would swamp a finer estimate.
+_MOST_WORK = 2**31
 
 
 class Indices(NamedTuple):
@@ -109,6 +111,8 @@ def sobol(
         default = (
             1024 if subject.is_black_box else np.clip(2**20 // scheme.evaluations, 2**12, 2**16)
         )
+        if subject.surrogate is not None and (work := subject.surrogate.fitted.work):
+            default = min(default, max(_MOST_WORK // (work * scheme.evaluations), 512))
         size = design.replicate_size(default if n is None else n)
         sums, pivot, failures = _sample(subject, scheme, size, key, progress)
         whole, indices, errors = _ratios(sums, pivot.ravel(), scheme)

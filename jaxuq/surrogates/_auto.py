@@ -19,7 +19,7 @@ from ._pce import PCE
 from ._stacking import stacking_weights
 from ._terms import output_blocks
 from ._training import TrainingData
-from ._validation import HeldOut, cross_validate, folds, shared_loadings
+from ._validation import HeldOut, cross_validate, folds, shared_loadings, widening
 
 _MOST_EXACT_RUNS = 3000
 _MOST_INDUCING = 2000
@@ -93,24 +93,25 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
     if count > _MOST_EXACT_RUNS / blocks ** (1 / 3):
         affordable = math.sqrt(_MOST_SPARSE_WORK / (count * blocks))
         inducing = int(np.clip(affordable, 200, _MOST_INDUCING))
+    common: dict[str, Any] = {"inducing": inducing, "tolerance": 0.01}
     families = Gaussian, Matern52, Matern32, Exponential
     anova = tuple(family(form="anova") for family in families)
     radial = tuple(family(form="radial") for family in families)
     if data.noise is not None or (data.conflicts and len(data.y) >= 2 * count):
-        yield StochasticKriging(inducing=inducing)
-        yield StochasticKriging(anova, "ordinary", inducing=inducing)
-        yield StochasticKriging(radial, "ordinary", warp=False, inducing=inducing)
+        yield StochasticKriging(**common)
+        yield StochasticKriging(anova, "ordinary", **common)
+        yield StochasticKriging(radial, "ordinary", warp=False, **common)
         return
     yield PCE()
     if (_hope(fitted[0], data) < _EXACT).all():
         return
-    yield Kriging(anova, inducing=inducing)
+    yield Kriging(anova, **common)
     if blocks == data.means.shape[1]:
-        yield Kriging(anova, transform=True, inducing=inducing)
-    yield Kriging(radial, warp=False, inducing=inducing)
-    yield PCK(anova[:3], PCE(), optimal=False, warp=False, inducing=inducing)
+        yield Kriging(anova, transform=True, **common)
+    yield Kriging(radial, warp=False, **common)
+    yield PCK(anova[:3], PCE(), optimal=False, warp=False, **common)
     if data.conflicts or fitted[1].is_noisy:
-        yield StochasticKriging(anova, "ordinary", inducing=inducing)
+        yield StochasticKriging(anova, "ordinary", **common)
 
 
 def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> Blend:
@@ -140,9 +141,9 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
         trust = np.eye(len(fitters))[noisy[0], :, None] * np.ones(len(block))
     elif not noisy and not data.needs_wide_intervals:
         variances = np.array([each.variances * each.surprise()[None] for each in held])
-        spread = blended_variance(residuals, variances, weights, trust)
-        alone = weights.max(axis=0) == 1
-        scale = np.where(alone, 1, HeldOut(fold, fold, nested, spread).surprise())
+        spread = np.asarray(blended_variance(residuals, variances, weights, trust))
+        # It only widens: members that disagree in a fold are a doubt that no scale should cancel.
+        scale = np.maximum(HeldOut(fold, fold, nested, spread).surprise(), 1) * widening(len(fold))
     used = np.flatnonzero((weights + trust).any(axis=1))
     squared_error = np.mean(nested**2, axis=0) + (weights**2 * unseen).sum(axis=0) + data.within
     return Blend(

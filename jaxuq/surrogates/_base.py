@@ -2,8 +2,10 @@
 
 import abc
 import dataclasses
+import functools
 import html
 import math
+import weakref
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
@@ -12,7 +14,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxuq._core.arrays import Array
+from jaxuq._core.arrays import Array, is_traced
 from jaxuq._core.errors import InputError, require_float64
 from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq.inputs import Inputs, as_points
@@ -50,6 +52,11 @@ class Surrogate(eqx.Module):
     def fitted(self) -> "Surrogate":
         """The surrogate that `fit` returned, before any `fix` or `map`."""
         return self
+
+    @property
+    def work(self) -> int:
+        """Roughly the nanoseconds that one mean takes, where that is much."""
+        return 0
 
     @property
     def simplest(self) -> "Surrogate":
@@ -93,6 +100,22 @@ class Surrogate(eqx.Module):
 
 def _on_device(array: Array) -> Array:
     return jax.device_put(array) if isinstance(array, np.ndarray) else array
+
+
+def remembered(build: Callable[[Any], Kernel]) -> Callable[[Any], Kernel]:
+    """For a kernel that is slow to pad. It is kept on the device for as long as its surrogate."""
+    kernels: weakref.WeakKeyDictionary[Surrogate, Kernel] = weakref.WeakKeyDictionary()
+
+    @functools.wraps(build)
+    def kernel(model: Surrogate) -> Kernel:
+        if model not in kernels:
+            if is_traced(model):
+                return build(model)
+            with jax.ensure_compile_time_eval():
+                kernels[model] = jax.device_put(build(model))
+        return kernels[model]
+
+    return kernel
 
 
 class Fitted(Surrogate):

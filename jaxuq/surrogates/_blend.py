@@ -50,6 +50,10 @@ class Blend(Fitted):
     def simplest(self) -> Surrogate:
         return self.members[0].simplest if len(self.members) == 1 else self
 
+    @property
+    def work(self) -> int:
+        return sum(member.work for member in self.members)
+
     def mean_kernel(self) -> Kernel:
         if len(self.members) == 1:
             return self.members[0].mean_kernel()

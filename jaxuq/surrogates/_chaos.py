@@ -16,7 +16,7 @@ from jaxuq._core.errors import InputError, check_choice
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
 
-from ._base import Fitted
+from ._base import Fitted, remembered
 from ._expansion import Expansion, Projector, Scatter, term_values
 from ._prediction import Prediction
 from ._region import Region
@@ -85,9 +85,11 @@ class PolynomialChaos(Fitted):
         expansion = self.expansion
         return expansion.families, pad(expansion.factors, size, 1), pad(self.coefficients, size)
 
+    @remembered
     def mean_kernel(self) -> Kernel:
         return Partial(_mean, *self._padded())
 
+    @remembered
     def prediction_kernel(self) -> Kernel:
         size, scatter = bucket(len(self.coefficients)), self.scatter
         factors = tuple(

@@ -6,7 +6,7 @@ from jaxuq._core.errors import check_type, require_float64
 from jaxuq._core.random import Key, generator
 from jaxuq.inputs import Inputs
 
-from ._base import Method, Surrogate
+from ._base import Fitted, Method
 from ._training import training_data
 
 
@@ -19,7 +19,7 @@ def fit(
     noise_variance: Any = None,
     validate: bool = True,
     key: Key = 0,
-) -> Surrogate:
+) -> Fitted:
     """Fit a surrogate to the runs `x` `(n, d)` and `y` `(n, *out)`.
 
     `inputs=None` infers the input distribution from `x`. Validation repeats the whole fit on

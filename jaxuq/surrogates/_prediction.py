@@ -40,8 +40,8 @@ class Prediction(Result):
         shape = len(outside), *out
         noise = backend(noise).broadcast_to(noise, variance.shape)
         factor = safe_sqrt(variance + noise)[..., None] * loadings[None]
-        moments = (part.reshape(shape) for part in (mean, variance, noise))
-        return cls(*moments, factor.reshape(*shape, loadings.shape[1]), outside)
+        mean, variance, noise = (part.reshape(shape) for part in (mean, variance, noise))
+        return cls(mean, variance, noise, factor.reshape(*shape, loadings.shape[1]), outside)
 
     @property
     def std(self) -> Float[Array, "*n_out"]:

@@ -5,8 +5,9 @@ from jaxtyping import Float
 
 _RESAMPLES = 24
 _LEAST_WEIGHT = 0.04
-# A blend must beat its best member by this share of the error, or that member is used alone.
+# The share of the error that members must save to be kept.
 _WORTHWHILE = 0.01
+_MANY_SITES = 300
 
 
 def _on_simplex(products: Float[np.ndarray, "k k"]) -> Float[np.ndarray, " k"]:
@@ -24,21 +25,26 @@ def _on_simplex(products: Float[np.ndarray, "k k"]) -> Float[np.ndarray, " k"]:
 def stacking_weights(
     residuals: Float[np.ndarray, "k h m"], unseen: Float[np.ndarray, " k"]
 ) -> Float[np.ndarray, " k"]:
-    """Averaged over resamples of the sites, since a few large residuals would otherwise decide.
+    """Averaged over resamples of the sites, so that no few of them decide.
 
     `unseen` is each member's mean squared error in places where no site lies.
     """
     scale = abs(residuals).max() or 1.0
     residuals, unseen = residuals / scale, np.diag(unseen / scale**2)
     by_site = np.einsum("ihm,jhm->hij", residuals, residuals)
+    # A site that every member misses counts no more than the others.
+    squares = np.einsum("hii->hi", by_site)
+    typical = np.median(squares, axis=0).min() + 1e-6 * squares.mean(axis=0).min() + 1e-300
+    by_site *= (typical / (squares.min(axis=1) + typical))[:, None, None]
     shares = np.random.default_rng(0).dirichlet(np.ones(len(by_site)), _RESAMPLES)
     weights = np.mean([_on_simplex(p + unseen) for p in np.tensordot(shares, by_site, 1)], axis=0)
     weights = np.where(weights >= min(_LEAST_WEIGHT, weights.max()), weights, 0)
     weights, products = weights / weights.sum(), by_site.mean(axis=0) + unseen
-    best = weights.argmax()
-    if (
-        weights[best] > 0.7
-        and products[best, best] * (1 - _WORTHWHILE) <= weights @ products @ weights
-    ):
-        return np.eye(len(weights))[best]
+    # Each member slows predictions. Only many sites can show that a heavy one is not needed.
+    allowed, spare = (weights @ products @ weights) * (1 + _WORTHWHILE), 0.3
+    for member in np.argsort(weights, kind="stable")[:-1]:
+        fewer = np.where(np.arange(len(weights)) == member, 0, weights) / (1 - weights[member])
+        light = weights[member] < spare or len(by_site) >= _MANY_SITES
+        if light and fewer @ products @ fewer <= allowed:
+            weights, spare = fewer / fewer.sum(), spare - weights[member]
     return weights

@@ -36,7 +36,11 @@ class HeldOut(NamedTuple):
 
     def surprise(self) -> Float[np.ndarray, " m"]:
         """The factor by which the variances are too small."""
-        return np.mean(self.residuals**2 / (self.variances + 1e-300), axis=0)
+        squares, usual = self.residuals**2, np.median(self.variances, axis=0)
+        # A fold whose runs were all equal claims no variance at all, which no factor could mend.
+        least = 1e-30 * squares.mean(axis=0) + 1e-300
+        most = 10 * squares.mean(axis=0) / (usual + least)
+        return np.minimum(np.mean(squares / (self.variances + least[None]), axis=0), most)
 
 
 def cross_validate(

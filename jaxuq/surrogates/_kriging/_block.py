@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import processes
-from jaxuq._core.arrays import as_floats, typical
+from jaxuq._core.arrays import Array, as_floats, typical
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.inputs import is_constant
@@ -40,13 +40,16 @@ class BlockFit(NamedTuple):
     found: Found
 
 
-def snapped(values: Float[np.ndarray, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
+def snapped(values: Float[Array, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
     """Without the last digits, which depend on units and would send a search another way."""
     return np.round(values / step) * step
 
 
 class Block:
-    """`rank` orders the sites at random, which decides those that a subset takes."""
+    """`rank` orders the sites at random, which decides those that a subset takes.
+
+    `scatter` is the size of the noise, which gives a scale to outputs whose means are all equal.
+    """
 
     def __init__(
         self,
@@ -55,6 +58,7 @@ class Block:
         coordinates: Coordinates,
         y: Float[np.ndarray, "s m"],
         rank: Rows,
+        scatter: float,
     ) -> None:
         self.options, self.sites, self.y, self.rank = options, sites, y, rank
         self.z = np.asarray(coordinates(sites))
@@ -62,9 +66,11 @@ class Block:
         centred = y - (typical(y) if self._known_mean is None else self._known_mean)
         self.scale = math.sqrt(np.mean(centred**2))
         self._flat = not self.scale or (self._known_mean is None and is_constant(y).all())
-        self.scale = self.scale or 1.0
+        self.scale = self.scale or scatter or 1.0
         transform = options.transform and y.shape[1] == 1 and not self._flat
         self._targets = _positive(y) if transform else snapped(_compressed(centred / self.scale))
+        # A power bends a narrow range of outputs less, so it is searched in larger steps.
+        power_step = 1 / min(np.log(self._targets).std(), 1) if transform else 0.0
         fixed = {}
         if options.lengths is not None:
             fixed["lengths"] = np.log(_standardised_lengths(options.lengths, coordinates))
@@ -73,7 +79,14 @@ class Block:
         if options.variance is not None:
             fixed["variance"] = np.log([options.variance / self.scale**2])
         self.forms = [
-            Form(kernel.resolved(), options.objective, options.warps, transform, fixed)
+            Form(
+                kernel.resolved(),
+                options.objective,
+                options.warps,
+                power_step,
+                fixed,
+                options.tolerance,
+            )
             for kernel in options.kernels
         ]
 
@@ -160,7 +173,7 @@ def _best_step(
     trials = {count: full}
 
     def fitted(size: int, start: processes.Trial | None) -> processes.Trial:
-        found = start and Found(start.objective.form, start.settings)
+        found = None if start is None else Found(start.objective.form, start.settings)
         return find(sample._replace(trend=sample.trend[:, :size]), found)
 
     # Settings are fitted at a few steps, and each of those is tried on all steps.

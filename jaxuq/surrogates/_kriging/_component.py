@@ -82,7 +82,7 @@ class Structure(eqx.Module):
         )
         variance = self.known_variance
         if variance is None:
-            variance = self.gain * given.misfit / max(given.freedom, 1)
+            variance = self.gain * given.misfit / given.freedom
         spread = safe_sqrt((centred**2).mean())
         component = Component(self, process, output_map, offset, spread + (spread == 0), variance)
         back = order.argsort()

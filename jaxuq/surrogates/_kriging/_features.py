@@ -31,11 +31,15 @@ class Coordinates(eqx.Module):
         families = polynomials.families(data.inputs, 1, True) if compress else None
         if families is None or not np.isfinite(families.germs(data.sites)).all():
             families = _hermite(data.inputs, 1)
-        order = column_order(data.sites)
-        return cls(_standardised(families, data.sites), order[~is_constant(data.sites)[order]])
+        return cls(_standardised(families, data.sites), _varying_columns(data.sites))
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "k n"]:
         return backend(self, x).asarray(self.families.germs(x))[self.columns]
+
+
+def _varying_columns(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " k"]:
+    order = column_order(sites)
+    return order[~is_constant(sites)[order]]
 
 
 def _hermite(inputs: Inputs, degree: int) -> polynomials.Families:
@@ -59,14 +63,14 @@ class PolynomialTrend(eqx.Module):
     factors: Int[Array, "order terms"]
 
     @classmethod
-    def of(cls, families: polynomials.Families, indices: np.ndarray) -> "PolynomialTrend":
+    def of(cls, families: polynomials.Families, indices: Array) -> "PolynomialTrend":
         top = int(indices.max(initial=0))
         return cls(families.up_to(max(top, 1)), indices, polynomials.factors_of(indices))
 
     @classmethod
     def complete(cls, data: TrainingData, degree: int) -> "PolynomialTrend":
         """Every term up to `degree` in the inputs that vary. Degree -1 has none."""
-        varying = np.flatnonzero(~is_constant(data.sites))
+        varying = _varying_columns(data.sites)
         own = polynomials.multi_indices(len(varying), max(degree, 0))[: None if degree >= 0 else 0]
         indices = np.zeros((len(own), len(data.inputs)), np.int8)
         indices[:, varying] = own

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxuq._core.arrays import segment_sum
 from jaxuq._core.errors import InputError
+from jaxuq.inputs import is_constant
 
 from .._base import Fitter
 from .._sites import site_means
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
     from ._methods import KrigingOptions
 
 _MOST_BYTES = 8e9
+_FEW_RUNS = 80
 
 
 class KrigingFitter(Fitter):
@@ -41,9 +43,14 @@ class KrigingFitter(Fitter):
         self.modelled = options.stochastic or data.noise is not None
         for number in range(self.block.max() + 1):
             outputs, every = self.block == number, np.arange(count)
-            block = Block(options, data.sites, self.coordinates, data.means[:, outputs], rank)
+            y, known = (
+                data.means[:, outputs],
+                data.within[None] if data.noise is None else data.noise,
+            )
+            scatter = float(known[:, outputs].mean()) ** 0.5
+            block = Block(options, data.sites, self.coordinates, y, rank, scatter)
             trend_for = functools.partial(self._trends.choose, every, number)
-            if self.modelled:
+            if self.modelled and (scatter or not is_constant(y).all()):
                 fit, noise = fit_with_noise(
                     block, _replication(data, outputs), self._trends.plain, trend_for
                 )
@@ -65,11 +72,16 @@ class KrigingFitter(Fitter):
         return self.data.means - self._left_out[0]
 
     def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """The trend is chosen afresh, and the settings are searched again from the full fit's."""
+        """The trend is chosen afresh, and the settings are searched again."""
         parts = []
         for number, (block, noise) in enumerate(zip(self._blocks, self._noises, strict=True)):
             trend = self._trends.choose(train, number, noise)
-            component = block.fit(train, trend, noise, self._fits[number].found).component
+            found = self._fits[number].found
+            # Few runs can hold a search in a false optimum, where a warm start would keep it.
+            if len(block.sites) < _FEW_RUNS:
+                component = block.fit(train, trend, noise, forms=[found.form]).component
+            else:
+                component = block.fit(train, trend, noise, found).component
             own = None
             if noise is not None:
                 own = noise[test, None] / (component.variance.mean() or np.inf)
@@ -90,7 +102,8 @@ class KrigingFitter(Fitter):
                 scale[0] += excess / np.maximum(self._doubt_share, 1e-3)
                 scale[0] *= widening(len(residuals))
             else:
-                scale *= surprise * widening(len(residuals))
+                # Neighbours' residuals are correlated, so they count as fewer.
+                scale *= surprise * widening(len(residuals) / 3)
         return GaussianProcess(
             inputs=data.inputs,
             coordinates=self.coordinates,

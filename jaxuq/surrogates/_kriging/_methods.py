@@ -38,6 +38,7 @@ class KrigingOptions(Blendable):
     warp: bool = True
     transform: bool = False
     starts: int = 3
+    tolerance: float = 0.06
     inducing: int | None = None
 
     # Whether the noise varies over the inputs, and so needs a model.
@@ -67,6 +68,8 @@ class KrigingOptions(Blendable):
             check_count("inducing", self.inducing, 2)
         if not (isinstance(self.mean, numbers.Real) and math.isfinite(self.mean)):
             raise InputError(f"mean must be a finite number, not {self.mean!r}.")
+        if not (isinstance(self.tolerance, numbers.Real) and 0 <= self.tolerance < 1):
+            raise InputError(f"tolerance must lie between 0 and 1, not {self.tolerance!r}.")
         if self.mean and self.trend != "simple":
             raise InputError('A known mean needs trend="simple".')
         for name, most_axes in ("nugget", 0), ("variance", 0), ("lengths", 1):
@@ -121,5 +124,6 @@ class StochasticKriging(KrigingOptions):
     _: KW_ONLY
     optimal: bool = True
     nugget: float | None = 0.0
+    tolerance: float = 0.01
 
     stochastic = True

@@ -17,7 +17,7 @@ from jaxuq._core.evaluate import Kernel
 from jaxuq._core.random import Key, generator
 from jaxuq.inputs import Inputs, as_points
 
-from .._base import Fitted
+from .._base import Fitted, remembered
 from .._prediction import Prediction
 from .._region import Region
 from .._sites import site_means, variances_of_rows
@@ -96,13 +96,19 @@ class GaussianProcess(Fitted):
         variances = in_block_order([c.variance[None] for c in self.components], self.block)
         return variances.reshape(self.output_errors.shape)
 
+    @property
+    def work(self) -> int:
+        return sum(component.process.centres.size for component in self.components)
+
     def _parts(self, with_variance: bool) -> tuple[Any, ...]:
         components = tuple(component.padded(with_variance) for component in self.components)
         return self.coordinates, components, self.block, self.output_errors
 
+    @remembered
     def mean_kernel(self) -> Kernel:
         return Partial(_mean, *self._parts(False))
 
+    @remembered
     def prediction_kernel(self) -> Kernel:
         return Partial(_prediction, self.calibration, self.region, *self._parts(True))
 
@@ -177,7 +183,7 @@ class GaussianProcess(Fitted):
         )
         output, within = variances_of_rows(rows, means, runs.site_of_row)
         moments = [in_block_order(parts, self.block) for parts in zip(*left_out, strict=True)]
-        modelled = self.components[0].structure.noise_model is not None
+        modelled = any(component.structure.noise_model for component in self.components)
         return self._unvalidated(
             components=components,
             runs=dataclasses.replace(runs, left_out=backend(moments).stack(moments)),
@@ -199,8 +205,7 @@ class GaussianProcess(Fitted):
 def _describe(component: Component) -> str:
     structure, covariance = component.structure, component.process.covariance
     kernel, terms = covariance.kernel, structure.trend.size
-    # A nugget that explains a tenth of the typical error is more than a numerical aid.
-    noisy = structure.nugget * component.variance.mean() > 1e-8 * component.spread**2
+    noisy = structure.nugget * component.variance.mean() > 1e-4 * component.spread**2
     words = [
         f"Kriging with a {kernel.name} kernel in {kernel.form} form",
         terms > 1 and f"a trend of {terms} terms",

@@ -1,7 +1,7 @@
 """Which regression functions a Kriging fit gets."""
 
 import math
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Int
@@ -51,7 +51,7 @@ class TrendChooser:
             _check_size(self.plain.size, count)
             for site in np.flatnonzero(~np.isfinite(self.plain(data.sites)).all(axis=1))[:1]:
                 raise InputError(f"The trend is not finite at {data.sites[site].tolist()}.")
-        elif choice.solver == "ols" and choice.degree is not None:
+        elif self._terms and choice.solver == "ols" and choice.degree is not None:
             _check_size(len(self._terms.on(np.arange(count)).fit.expansion.indices), count)
 
     def choose(self, rows: Rows, block: int, noise: Noise) -> Proposal:
@@ -68,7 +68,8 @@ class TrendChooser:
         indices = selection.indices if selection.core is None else selection.core
         rows, origin = terms.subset(rows), np.zeros((1, indices.shape[1]), np.int8)
         table = np.asarray(families.table(families.germs(terms.data.sites[rows])))
-        targets, cost = standardised_targets(y[rows])[0], ()
+        targets = standardised_targets(y[rows])[0]
+        cost: list[Any] = []
         if noise is None or not self._optimal or not len(indices) or len(rows) < 5:
             order = polynomials.entry_order(table, indices, targets, site_weights(noise, rows))
         else:
