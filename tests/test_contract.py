@@ -18,7 +18,7 @@ METHODS = {
     "adaptive PCE": uq.PCE(),
     "fixed PCE": uq.PCE(degree=4, solver="lar"),
     "Kriging": uq.Kriging(),
-    "sparse Kriging of a power": uq.Kriging(inducing=45, transform=True),
+    "sparse Kriging": uq.Kriging(inducing=45),
     "PCK": uq.PCK(),
     "stochastic Kriging": uq.StochasticKriging(uq.kernels.Matern52(), "linear"),
     "Auto": uq.Auto(),

@@ -36,6 +36,11 @@ def test_kernels_match_scikit_learn(family):
     assert_allclose(jax.jit(lambda x: family()(x, x, LENGTHS))(X), product)
 
 
+def test_many_far_inputs_do_not_overflow():
+    x = RNG.normal(size=(5, 100))
+    assert_allclose(kernels.Matern52()(x, x, 0.003), np.eye(5))
+
+
 def test_linear_and_custom_kernels():
     assert_allclose(kernels.Linear()([[0, 0]], [[0.5, 1], [3, 0]], 2.0), [[0.375, 0]])
     assert_allclose(Cauchy(form="radial")([[0, 0]], [[3, 4]]), [[1 / 26]])
@@ -131,5 +136,9 @@ def test_bad_arguments_are_named():
         kernels.Gaussian(form="sum")
     with pytest.raises(uq.InputError, match=r"lengths must have shape \(3,\)"):
         uq.kriging_log_likelihood([1, 2], X, Y)
+    with pytest.raises(uq.InputError, match="above 0"):
+        uq.kriging_log_likelihood(-1.0, X, Y)
+    with pytest.raises(uq.InputError, match="independent"):
+        uq.kriging_log_likelihood(1.0, X, Y, trend=np.ones((30, 2)))
     with pytest.raises(uq.InputError, match="noise_variance must have shape"):
         uq.sk_log_likelihood(1.0, 1.0, X, Y, Y[:5])

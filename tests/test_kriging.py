@@ -1,3 +1,6 @@
+import itertools
+
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -243,14 +246,64 @@ class TestAwkwardRuns:
             model = fitted(models.borehole, models.borehole.inputs, count, method)
         x = uq.sample(model.inputs, 200, key=1)
         assert uq.validate(model, x, models.borehole(x)).coverage > 0.8
+        assert model.predict(x).std.max() < 2000
 
     def test_an_output_that_is_zero_in_all_runs_but_one(self, method):
         model = uq.fit(method, SQUARE, X, np.arange(30) == 7)
         assert np.median(model.predict(NEW).std) < 2 and 0.5 < model.error < 10
 
+    def test_a_plateau_keeps_predictions_and_intervals_in_scale(self, method):
+        x = uq.sample(SQUARE, 60, key=1)
+        for y in np.maximum(x.sum(axis=1) - 1.5, 0), 1.0 * (x[:, 0] > np.sort(x[:, 0])[-3]):
+            prediction = uq.fit(method, SQUARE, x, y).predict(uq.sample(SQUARE, 500, key=2))
+            assert max(np.abs(prediction.mean).max(), prediction.std.max()) < 4 * y.max()
+
     def test_an_offset_costs_no_accuracy(self, method):
         model = uq.fit(method, uniforms(2, 1e6, 1e6 + 1), X + 1e6, wave(X) + 1e6, validate=False)
         assert_allclose(model(NEW + 1e6) - 1e6, wave(NEW), atol=0.1)
+
+
+@pytest.mark.parametrize("method", [uq.PCE(), uq.Kriging(), uq.Auto()], ids=repr)
+@pytest.mark.parametrize("levels", [4, 5])
+def test_a_grid_is_validated_between_its_levels(method, levels):
+    def separable(x):
+        return np.sin(4 * x[:, 0]) * np.exp(x[:, 1]) + x[:, 2] ** 2
+
+    x = np.array(list(itertools.product(np.linspace(0, 1, levels), repeat=3)))
+    model = uq.fit(method, uniforms(3), x, separable(x))
+    fresh = uq.sample(uniforms(3), 1000, key=0)
+    truth = uq.validate(model, fresh, separable(fresh))
+    assert truth.error < min(0.05, model.error) and truth.coverage > 0.9
+
+
+def test_what_no_validation_can_see_is_flagged():
+    x = np.c_[X[:, 0], np.arange(30) % 2]
+    with pytest.warns(uq.UQWarning, match="only two values of 'x2'"):
+        uq.fit(uq.Kriging(), SQUARE, x, wave(x), validate=False)
+    inferred = uq.fit(uq.Kriging(), None, x, wave(x), validate=False)
+    assert list(inferred.predict([[0.5, 1], [0.5, 0.5]]).outside) == [False, True]
+
+
+def test_an_exact_power_is_followed_past_the_runs():
+    def decades(x):
+        return 10 ** (6 * x[:, 0] - 2 * x[:, 1] ** 2)
+
+    x = uq.sample(uniforms(2, 0, 0.85), 40, key=0)
+    model = uq.fit(uq.Kriging(kernels.Gaussian(), transform=True), SQUARE, x, decades(x))
+    near, far = np.array([[1.0, 0]]), np.array([[1.5, 0]])
+    assert model(near) == pytest.approx(decades(near), rel=0.02)
+    assert model.predict(far).std > model(far) / 10
+    assert model.sample_paths(uq.sample(SQUARE, 50, key=1), 100, key=0).min() > 0
+
+
+def test_user_functions_work_in_a_traced_refit():
+    class Cauchy(kernels.Kernel):
+        def correlation(self, h):
+            return 1 / (1 + h**2)
+
+    model = uq.fit(uq.Kriging(Cauchy(), lambda x: x**2), SQUARE, X, wave(X), validate=False)
+    assert_allclose(jax.jit(lambda y: model.refit(y)(NEW))(2 * wave(X)), 2 * model(NEW), rtol=1e-6)
+    assert_allclose(eqx.filter_jit(lambda m: m.lengths)(model), model.lengths)
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,9 @@ def test_four_levels_stop_at_degree_three(inputs, method):
     x = uq.sample(uniforms(2), 200, key=0)
     x[:, 0] = np.floor(4 * x[:, 0]) / 3
     model = uq.fit(method, inputs, x, np.exp(3 * x[:, 0]) + x[:, 1])
-    assert model.indices[:, 0].max() == 3 and model.error < 1e-20
+    assert model.indices[:, 0].max() == 3 and np.allclose(model(x), np.exp(3 * x[:, 0]) + x[:, 1])
+    # Only a continuous input can fall between the levels, where the runs say little.
+    assert model.error < 1e-20 if inputs is None else model.error > 1e-3
 
 
 @pytest.mark.parametrize("key", range(4))

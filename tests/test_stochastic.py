@@ -64,6 +64,49 @@ def test_runs_without_noise_are_interpolated():
     assert_allclose(model(x[:15]), y[:15], atol=1e-4)
 
 
+def test_left_out_intervals_are_for_single_runs():
+    x, y = runs(30, 8)
+    low, high = (
+        uq.fit(uq.StochasticKriging(), LINE, x, y, validate=False).leave_one_out().interval()
+    )
+    assert 0.9 < np.mean((low < y) & (y < high)) < 0.99
+
+
+@pytest.mark.parametrize("outputs", [2, 10])
+def test_each_output_keeps_its_own_known_noise(outputs):
+    x = np.repeat(np.linspace(0, 1, 25), 2)[:, None]
+    rows, columns = np.ogrid[:50, :outputs]
+    noise = np.where((columns + rows * (outputs == 2)) % 2, 1.0, 1e-8)
+    y = mean(x)[:, None] + noise**0.5 * np.random.default_rng(0).normal(size=noise.shape)
+    model = uq.fit(uq.Kriging(), LINE, x, y, noise_variance=noise, validate=False)
+    assert_allclose(model(GRID)[:, 0], mean(GRID), atol=2e-3)
+
+
+def test_a_labelled_noise_is_matched_by_name():
+    x, y = runs(20, 1)
+    table, noise = pd.DataFrame({"p": y, "q": y}), pd.DataFrame({"q": 1 + 0 * y, "p": 0.01 + 0 * y})
+    model = uq.fit(uq.Kriging(), LINE, x, table, noise_variance=noise, validate=False)
+    assert_allclose(model.predict(GRID[0]).noise_variance, [0.01, 1], rtol=0.1, atol=0.1)
+    with pytest.raises(uq.InputError, match="lack 'q'"):
+        uq.fit(uq.Kriging(), LINE, x, table, noise_variance=noise.rename(columns={"q": "r"}))
+
+
+def test_cross_validation_with_a_known_noise_gets_a_variance():
+    x = np.linspace(0, 1, 12)[:, None]
+    known, plain = (
+        uq.fit(
+            uq.Kriging(objective="cv", nugget=0),
+            LINE,
+            x,
+            mean(x),
+            noise_variance=noise,
+            validate=False,
+        )
+        for noise in (0.0, None)
+    )
+    assert_allclose(known.predict(GRID).std, plain.predict(GRID).std, rtol=0.3)
+
+
 def test_curves_with_replications():
     x, y = runs(30, 8)
     scales = np.linspace(1, 3, 12)

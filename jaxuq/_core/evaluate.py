@@ -113,6 +113,12 @@ def evaluate(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
+def on_host(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
+    """`evaluate` of a concrete kernel and rows, as NumPy arrays even while a trace is open."""
+    with jax.ensure_compile_time_eval():
+        return jax.tree.map(np.asarray, evaluate(kernel, rows))
+
+
 def _on_accelerator(rows: Array) -> bool:
     return isinstance(rows, jax.Array) and all(d.platform != "cpu" for d in rows.devices())
 

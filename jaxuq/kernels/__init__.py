@@ -2,7 +2,7 @@
 
 from ._families import Exponential, Gaussian, Linear, Matern32, Matern52
 from ._kernel import Kernel, Resolved
-from ._pairs import PairSums, lower_triangle, pair_sums, rectangle
+from ._pairs import lower_triangle, pair_sums, rectangle
 
 __all__ = [
     "Exponential",
@@ -11,7 +11,6 @@ __all__ = [
     "Linear",
     "Matern32",
     "Matern52",
-    "PairSums",
     "Resolved",
     "lower_triangle",
     "pair_sums",

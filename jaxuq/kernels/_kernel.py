@@ -125,6 +125,8 @@ class Resolved(Kernel):
                 factor, exponent = self.split(abs(gap), xp)
                 product *= factor
                 total += exponent
+                if column % 16 == 15:  # before the factors overflow
+                    product, total = product * xp.exp(-total), 0.0
             else:
                 product *= self.value(abs(gap), xp) * shares[column] + (1 - shares[column])
         return product * xp.exp(-total)
@@ -141,7 +143,7 @@ class CustomKernel(Resolved):
         rows = h.reshape(-1, 1)
         if is_traced(self, h):
             return self.with_slope(rows).reshape(*h.shape, 2)
-        return evaluate.evaluate(self.with_slope, rows).reshape(*h.shape, 2)
+        return evaluate.on_host(self.with_slope, rows).reshape(*h.shape, 2)
 
     def split(self, h: Distances, xp: Any) -> tuple[Any, Any]:
         return self._at(h)[..., 0], 0.0

@@ -4,7 +4,7 @@ from ._conditioning import Conditioned, Process, condition, independent
 from ._likelihood import kriging_log_likelihood, sk_log_likelihood
 from ._objective import Covariance, Form, Sample, Settings, Trial
 from ._regression import Criterion
-from ._search import refine, search, searched_runs
+from ._search import refine, search
 from ._warps import PowerMap
 
 __all__ = [
@@ -22,6 +22,5 @@ __all__ = [
     "kriging_log_likelihood",
     "refine",
     "search",
-    "searched_runs",
     "sk_log_likelihood",
 ]

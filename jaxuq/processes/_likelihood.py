@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, as_floats
+from jaxuq._core.arrays import Array, as_floats, is_traced
 from jaxuq._core.errors import InputError, check_choice, check_type, require_float64
 from jaxuq._core.linalg import cholesky, solve_lower
 from jaxuq.kernels import Kernel, Matern52, Resolved
@@ -83,6 +83,15 @@ def _checked(
         arrays.append(array := as_floats(name, value))
         if array.shape not in shapes:
             raise InputError(f"{name} must have shape {shapes[0]}, not {array.shape}.")
+    if not is_traced(x, variance, arrays):
+        lengths, _, noises, _ = arrays
+        if not ((lengths > 0).all() and (noises >= 0).all() and (variance is None or variance > 0)):
+            raise InputError(f"lengths and variance must be above 0, and {noise[0]} at least 0.")
+        if (
+            trend.size
+            and np.linalg.matrix_rank(trend / (abs(trend).max(axis=0) + 1e-300)) < trend.shape[1]
+        ):
+            raise InputError("The columns of trend must be independent.")
     return _log_likelihood(objective, kernel.resolved(), x, variance, *arrays)
 
 

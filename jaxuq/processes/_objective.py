@@ -78,6 +78,8 @@ class Form:
     fixed: Settings = field(default_factory=dict)
     # A search ends with a step that lowers the error by less than about this share.
     tolerance: float = 0.06
+    # Factors on the spreads of these priors, with one value for each input.
+    looseness: Settings = field(default_factory=dict)
 
     def sizes(self, sample: Sample) -> dict[str, int]:
         width = len(sample.z)
@@ -109,6 +111,8 @@ class Objective:
         self._slices = dict(zip(self.sizes, map(slice, ends[:-1], ends[1:]), strict=True))
         priors = np.reshape([PRIORS[name] for name in self.sizes], (-1, 2))
         self.centre, self.spread = np.repeat(priors, list(self.sizes.values()), axis=0).T
+        for name in self._slices.keys() & form.looseness.keys():
+            self.spread[self._slices[name]] *= form.looseness[name][: self.sizes[name]]
         if form.power_step:
             self.identity = PowerMap.around(sample.y[:, 0])
             # The map's mean log slope is then the same at every power, so deviances compare.
@@ -136,11 +140,12 @@ class Trial:
         self.objective, self.point, self.settings = objective, point, settings
         self.covariance = form.covariance(settings, len(z))
         self.nugget = math.exp(min(settings["nugget"][0], 20))
-        self.output_map = None
+        self.output_map, tame = None, True
         if form.power_step:
             power = 1 + form.power_step * settings["power"][0]
             self.output_map = dataclasses.replace(objective.identity, power=np.asarray(power))
-            y = np.asarray(self.output_map.forward(y) * objective.unit)
+            if tame := self.output_map.is_tame():
+                y = np.asarray(self.output_map.forward(y) * objective.unit)
         self._u = np.asarray(self.covariance.place(z))
         shares = self.covariance.shares
         self._lower: Any = (
@@ -157,7 +162,7 @@ class Trial:
             else:
                 deviance = float(self.fit.deviance(form.criterion, self.variance))
         charge = (((point - objective.centre) / objective.spread) ** 2).sum() / 2
-        self.value = float(deviance + charge) if np.isfinite(deviance) else math.inf
+        self.value = float(deviance + charge) if np.isfinite(deviance) and tame else math.inf
 
     @functools.cached_property
     def left_out(self) -> LeftOut:

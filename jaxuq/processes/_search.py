@@ -20,7 +20,7 @@ _CONVINCING = -0.9
 _NO_NUGGET = np.array([-40.0])
 
 
-def searched_runs(count: int, width: int, terms: int) -> int:
+def _searched_runs(count: int, width: int, terms: int) -> int:
     """How many runs the settings are fitted to."""
     affordable = min(_MOST_RUNS, math.isqrt(int(_MOST_WORK / max(width, 1))))
     return min(count, max(affordable, 3 * terms, 200))
@@ -81,12 +81,17 @@ def _start(objective: Objective, number: int) -> Trial:
 
 
 def _feasible(trial: Trial) -> Trial:
-    """Shorter lengths and more noise, until the matrix has a factor."""
+    """Shorter lengths, more noise and a milder power, until the objective is defined."""
     for _ in range(12):
         if math.isfinite(trial.value):
             break
         lengths, nugget = trial.settings["lengths"] - 0.5, np.maximum(trial.settings["nugget"], -30)
-        trial = trial.objective.at({**trial.settings, "lengths": lengths, "nugget": nugget + 2})
+        safer = {
+            "lengths": lengths,
+            "nugget": nugget + 2,
+            "power": trial.settings.get("power", np.zeros(1)) / 2,
+        }
+        trial = trial.objective.at({**trial.settings, **safer})
     return trial
 
 
@@ -96,7 +101,7 @@ def _value(trial: Trial) -> float:
 
 def refine(form: Form, sample: Sample, settings: Settings, most_steps: int = 60) -> Trial:
     """From settings that are nearly right. The runs must come in random order."""
-    count = searched_runs(len(sample.y), len(sample.z), sample.trend.shape[1])
+    count = _searched_runs(len(sample.y), len(sample.z), sample.trend.shape[1])
     return _descend(_feasible(_objective(form, sample, count).at(settings)), most_steps)
 
 
@@ -105,7 +110,7 @@ def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
     plain = [dataclasses.replace(form, warp=False) for form in forms]
     width, terms = len(sample.z), sample.trend.shape[1]
     enough = max(64, 8 * sum(plain[0].sizes(sample).values()), 3 * terms)
-    counts = [searched_runs(len(sample.y), width, terms)]
+    counts = [_searched_runs(len(sample.y), width, terms)]
     while counts[0] > 2 * enough:
         counts.insert(0, max(counts[0] // 4, enough))
     if not starts:  # there is nothing to fit

@@ -7,7 +7,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import HOST, Array, backend
+from jaxuq._core.arrays import Array, backend
 
 
 def warped(z: Float[Array, "d n"], skew: Any, focus: Any) -> Float[Array, "d n"]:
@@ -32,24 +32,22 @@ def warp_slopes(
     return by_skew / square, by_focus / square
 
 
-# How far past the extreme outputs a power is followed, as a factor.
-_REACH = 3.0
-
-
 @storable
 class PowerMap(eqx.Module):
-    """Box and Cox's transform of s = (y - origin) / scale, made straight some way past `limits`.
+    """Box and Cox's transform of s = (y - origin) / scale.
 
-    So it maps the whole line onto itself, and no prediction can blow up.
+    It is followed to `reach` times past the `limits` of s. Beyond, the output grows only as a
+    logarithm, so that no prediction can blow up.
     """
 
     origin: Float[Array, ""]
     scale: Float[Array, ""]
     limits: Float[Array, " 2"]
     power: Float[Array, ""]
+    reach: Any
 
     @classmethod
-    def around(cls, y: Float[Array, " n"], power: Any = 1.0) -> "PowerMap":
+    def around(cls, y: Float[Array, " n"], power: Any = 1.0, reach: Any = 1.0) -> "PowerMap":
         """Of y itself if it has one sign, and otherwise from a little below its least value."""
         xp = backend(y)
         low, high = y.min(), y.max()
@@ -58,7 +56,7 @@ class PowerMap(eqx.Module):
         scale = xp.exp(xp.log(abs(y - origin)).mean()) * xp.where(high < 0, -1, 1)
         s = (y - origin) / scale
         limits = xp.stack([s.min(), s.max()])
-        return cls(origin, scale, limits, backend(power).asarray(power, dtype=float))
+        return cls(origin, scale, limits, backend(power).asarray(power, dtype=float), reach)
 
     def _safe_power(self, xp: Any) -> Any:
         return xp.where(xp.abs(self.power) < 1e-12, 1e-12, self.power)
@@ -71,18 +69,27 @@ class PowerMap(eqx.Module):
         """For the outputs that the map was made around."""
         return self._curve((y - self.origin) / self.scale, backend(self, y))
 
-    def inverse(self, t: Float[Array, "*n"]) -> Float[Array, "*n"]:
+    def inverse(self, t: Float[Array, "*n"]) -> tuple[Float[Array, "*n"], Float[Array, "*n"]]:
+        """The output, and how much of it lies past the end of the curve."""
         xp = backend(self, t)
         power = self._safe_power(xp)
-        # Neither the output nor its slope may grow much before the curve turns straight.
-        reach = _REACH ** (np.array([-1, 1]) / xp.maximum(abs(1 - power), 1))
-        held = xp.clip(t, *self._curve(self.limits * reach, xp))
+        # The reach bounds the growth of the slope too.
+        ends = self.limits * self.reach ** (np.array([-1, 1]) / xp.maximum(abs(1 - power), 1))
+        held = xp.clip(t, *self._curve(ends, xp))
         log = xp.log1p(xp.maximum(power * held, 1e-15 - 1)) / power
-        return self.origin + self.scale * (xp.exp(log) + xp.exp((1 - power) * log) * (t - held))
+        span = ends[1] - ends[0]
+        past = self.scale * span * xp.arcsinh(xp.exp((1 - power) * log) * (t - held) / span)
+        return self.origin + self.scale * xp.exp(log) + past, past
+
+    def is_tame(self) -> bool:
+        """Whether it leaves one end of the outputs enough digits to be told apart."""
+        return bool(max(-self.power, self.power - 1) * np.ptp(np.log(self.limits)) < 12)
 
     def power_slope(self, y: Float[np.ndarray, "*n"]) -> Float[np.ndarray, "*n"]:
         """The derivative of `forward` with respect to the power."""
         log = np.log((y - self.origin) / self.scale)
         if np.abs(self.power * log).max() < 1e-5:
             return log**2 / 2
-        return (log * np.exp(self.power * log) - self._curve(np.exp(log), HOST)) / self.power
+        return (
+            log * np.exp(self.power * log) - np.expm1(self.power * log) / self.power
+        ) / self.power

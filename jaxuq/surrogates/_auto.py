@@ -17,7 +17,6 @@ from ._blend import Blend, blended_variance
 from ._kriging import PCK, Kriging, StochasticKriging
 from ._pce import PCE
 from ._stacking import stacking_weights
-from ._terms import output_blocks
 from ._training import TrainingData
 from ._validation import HeldOut, cross_validate, folds, shared_loadings, widening
 
@@ -50,7 +49,7 @@ class Auto(Method):
             check_type("Each of methods", method, Blendable, "uq.PCE() or uq.Kriging()")
 
     def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Blend:
-        splits = list(folds(data.sites, rng))
+        splits = list(folds(data, rng))
         fitters: list[Fitter] = []
         proposals: Any = self.methods or _proposals(data, fitters)
         with progress_bar("Fitting", 2 * len(self.methods or range(5)), None) as advance:
@@ -77,7 +76,7 @@ class _Candidate(NamedTuple):
 
 def _relative(residuals: Float[np.ndarray, "h m"], data: TrainingData) -> Any:
     """For each block of outputs, since a model may suit one alone."""
-    block = output_blocks(data.means)
+    block = data.block
     variance = np.bincount(block, data.output_variance)
     return np.bincount(block, np.mean(residuals**2, axis=0)) / np.where(variance, variance, np.inf)
 
@@ -88,7 +87,7 @@ def _hope(fitter: Fitter, data: TrainingData) -> Any:
 
 def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendable]:
     """Each may depend on those before it, which the caller adds to `fitted`."""
-    count, blocks = len(data.sites), output_blocks(data.means).max() + 1
+    count, blocks = len(data.sites), data.block.max() + 1
     inducing = None
     if count > _MOST_EXACT_RUNS / blocks ** (1 / 3):
         affordable = math.sqrt(_MOST_SPARSE_WORK / (count * blocks))
@@ -103,7 +102,8 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
         yield StochasticKriging(radial, "ordinary", warp=False, **common)
         return
     yield PCE()
-    if (_hope(fitted[0], data) < _EXACT).all():
+    # On a grid, any function is a polynomial.
+    if not data.levels and (_hope(fitted[0], data) < _EXACT).all():
         return
     yield Kriging(anova, **common)
     if blocks == data.means.shape[1]:
@@ -125,7 +125,7 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
     if len(noisy) == len(fitters):  # a noisy site says less about who is right
         variances = held[0].variances
         precision = (1 + variances / (variances.mean(axis=0) + 1e-300)) ** -0.5
-    block, weights = output_blocks(data.means), np.zeros(total.shape)
+    block, weights = data.block, np.zeros(total.shape)
     nested = np.zeros(residuals.shape[1:])
     for number in range(block.max() + 1):
         own = block == number
@@ -142,8 +142,8 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
     elif not noisy and not data.needs_wide_intervals:
         variances = np.array([each.variances * each.surprise()[None] for each in held])
         spread = np.asarray(blended_variance(residuals, variances, weights, trust))
-        # It only widens: members that disagree in a fold are a doubt that no scale should cancel.
-        scale = np.maximum(HeldOut(fold, fold, nested, spread).surprise(), 1) * widening(len(fold))
+        # The members are calibrated already, so this only widens, and not by much.
+        scale = np.clip(HeldOut(fold, nested, spread).surprise(), 1, 4) * widening(len(fold))
     used = np.flatnonzero((weights + trust).any(axis=1))
     squared_error = np.mean(nested**2, axis=0) + (weights**2 * unseen).sum(axis=0) + data.within
     return Blend(

@@ -185,4 +185,4 @@ class Blendable(Method):
         fitter = self.fitter(data, rng)
         if not validate:
             return fitter.surrogate(None)
-        return fitter.surrogate(cross_validate(fitter.predict, folds(data.sites, rng), data.means))
+        return fitter.surrogate(cross_validate(fitter.predict, folds(data, rng), data.means))

@@ -1,6 +1,6 @@
 """The polynomial chaos method: its options, and the assembly of a fitted surrogate."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -57,7 +57,7 @@ class _ChaosFitter(Fitter):
             TermChooser.shared(method, data, rng),
             len(data.sites),
         )
-        self._choice = self._chooser.choose(np.arange(count), data.site_of_row, data.y)
+        self._choice = self._chooser.on(np.arange(count))
         size = len(self._choice.fit.expansion.indices)
         determined = min(factor.shape[1] for factor in self._choice.projector.inverse_factors)
         if method.solver == "ols" and method.degree is not None and determined < size:
@@ -73,7 +73,7 @@ class _ChaosFitter(Fitter):
 
     def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Variances are in units of the error variance."""
-        choice, block = self._chooser.on(train), self._chooser.block
+        choice, block = self._chooser.on(train), self._data.block
         terms, factors = choice.fit.expansion, choice.projector.inverse_factors
         parts = [
             (part.T @ terms.coefficients, 1 + polynomials.leverages(factors, part)[:, block])
@@ -111,13 +111,12 @@ class _ChaosFitter(Fitter):
 
 def _with_levels(data: TrainingData, expansion: Expansion) -> Region:
     """A polynomial that needs every level of a column has nothing left to check it in between."""
-    degrees = expansion.indices.max(axis=0)
-    levels = tuple(
-        (np.asarray(column), marginal.values)
-        for column, marginal in enumerate(data.inputs.marginals)
-        if isinstance(marginal, Discrete) and 0 < degrees[column] == len(marginal.values) - 1
-    )
-    return replace(data.region, levels=levels)
+    degrees, marginals = expansion.indices.max(axis=0), data.inputs.marginals
+    spent = [
+        isinstance(m, Discrete) and k == len(m.values) - 1
+        for m, k in zip(marginals, degrees, strict=True)
+    ]
+    return data.region.known_only_at(data.inputs, np.flatnonzero(spent).tolist())
 
 
 def _inference_doubts(expansion: Expansion, data: TrainingData) -> tuple[str, ...]:

@@ -1,6 +1,8 @@
 """Where a surrogate's runs can vouch for it."""
 
+import dataclasses
 import math
+from collections.abc import Iterable
 
 import equinox as eqx
 import numpy as np
@@ -8,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array, backend
-from jaxuq.inputs import Inputs, compressed_scale, is_constant
+from jaxuq.inputs import Discrete, Inputs, compressed_scale, is_constant
 
 # The chance that a draw from the training distribution is called outside.
 _FALSE_ALARM = 0.002
@@ -24,6 +26,16 @@ class Region(eqx.Module):
     whitening: Float[Array, "d k"]  # maps the ellipsoid to the unit ball; k = 0 if there is none
     # Inputs that are known only at these values: (column, values) pairs.
     levels: tuple[tuple[Int[Array, ""], Float[Array, " _"]], ...] = ()
+
+    def known_only_at(self, inputs: Inputs, columns: Iterable[int]) -> "Region":
+        """Without the gaps between the values of these columns, if they are discrete."""
+        marginals = {column: inputs.marginals[column] for column in columns}
+        levels = tuple(
+            (np.asarray(column), marginal.values)
+            for column, marginal in marginals.items()
+            if isinstance(marginal, Discrete) and len(marginal.values) > 1
+        )
+        return dataclasses.replace(self, levels=levels)
 
     def outside(self, x: Float[Array, "n d"]) -> Bool[Array, " n"]:
         inside = ((x >= self.low[None]) & (x <= self.high[None])).all(axis=-1)

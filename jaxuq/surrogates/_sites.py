@@ -13,9 +13,9 @@ def site_means(
     values: Float[Array, "n m"],
     site_of_row: Int[Array, " n"],
     count: int,
-    weights: Float[Array, " n"] | None = None,
+    weights: Float[Array, "n #m"] | None = None,
 ) -> Float[Array, "count m"]:
-    shares = np.ones((len(values), 1)) if weights is None else weights[:, None]
+    shares = np.ones((len(values), 1)) if weights is None else weights
     rows = segment_sum(shares, site_of_row, count)
     means = segment_sum(values * shares, site_of_row, count) / rows
     # A second pass makes equal rows give back their exact value.

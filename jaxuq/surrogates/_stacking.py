@@ -34,10 +34,15 @@ def stacking_weights(
     by_site = np.einsum("ihm,jhm->hij", residuals, residuals)
     # A site that every member misses counts no more than the others.
     squares = np.einsum("hii->hi", by_site)
-    typical = np.median(squares, axis=0).min() + 1e-6 * squares.mean(axis=0).min() + 1e-300
-    by_site *= (typical / (squares.min(axis=1) + typical))[:, None, None]
+    typical = np.median(squares, axis=0).min() + 0.1 * squares.mean(axis=0).min() + 1e-300
+    errors = squares.mean(axis=0) + np.diag(unseen)
+    by_site = by_site * (typical / (squares.min(axis=1) + typical))[:, None, None]
     shares = np.random.default_rng(0).dirichlet(np.ones(len(by_site)), _RESAMPLES)
     weights = np.mean([_on_simplex(p + unseen) for p in np.tensordot(shares, by_site, 1)], axis=0)
+    # Unless those sites show the result to be far worse than the best member.
+    plain = np.mean(np.tensordot(weights, residuals, 1) ** 2, axis=0).sum()
+    if plain > 2 * errors.min():
+        weights = np.eye(len(weights))[errors.argmin()]
     weights = np.where(weights >= min(_LEAST_WEIGHT, weights.max()), weights, 0)
     weights, products = weights / weights.sum(), by_site.mean(axis=0) + unseen
     # Each member slows predictions. Only many sites can show that a heavy one is not needed.

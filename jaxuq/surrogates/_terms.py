@@ -21,7 +21,6 @@ if TYPE_CHECKING:
 
 # Terms are chosen on at most this many runs, and then fitted to all.
 _MOST_SELECTION_RUNS = 10_000
-_MOST_SEPARATE_OUTPUTS = 8
 MOST_SHARED_TARGETS = 16
 
 Noise = Float[np.ndarray, " s"] | None
@@ -44,7 +43,7 @@ class TermChooser:
         count, width = data.sites.shape
         self.method, self.data = method, data
         self.y, self.order = data.means, column_order(data.sites)
-        self.block, self._rank = output_blocks(self.y), rng.permutation(count)
+        self.block, self._rank = data.block, rng.permutation(count)
         self._choices: dict[bytes, Choice] = {}
         affordable = 2**24 // (width * np.clip(count, 1024, _MOST_SELECTION_RUNS))
         degree = int(np.clip(affordable, 4, 32) if method.degree is None else method.degree)
@@ -169,26 +168,14 @@ class TermChooser:
     def on(self, rows: Rows) -> Choice:
         """The choice of these sites alone."""
         if (key := rows.tobytes()) not in self._choices:
-            self._choices[key] = self.choose(rows, np.arange(len(rows)), self.y[rows])
+            whole, data = len(rows) == len(self.y), self.data
+            outputs = (data.site_of_row, data.y) if whole else (np.arange(len(rows)), self.y[rows])
+            self._choices[key] = self.choose(rows, *outputs)
         return self._choices[key]
 
 
 def site_weights(noise: Noise, rows: Rows) -> Float[np.ndarray, " n"]:
     return np.ones(len(rows)) if noise is None else 1 / (noise[rows] * np.mean(1 / noise[rows]))
-
-
-def output_blocks(y: Float[np.ndarray, "s m"]) -> Int[np.ndarray, " m"]:
-    """Which outputs share their terms: none of a few, and those of like size among many.
-
-    The faint, rough ends of a curve then cannot spoil its peak, nor large units drown small.
-    """
-    if y.shape[1] <= _MOST_SEPARATE_OUTPUTS:
-        return np.arange(y.shape[1])
-    spread = np.where(is_constant(y), 0, y.std(axis=0))
-    if not spread.any():
-        return np.zeros(y.shape[1], int)
-    decades = np.log10(spread.max() / np.where(spread > 0, spread, spread.max()))
-    return np.minimum(np.unique(decades // 1.5, return_inverse=True)[1], 3)
 
 
 def standardised_targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], float]:

@@ -24,7 +24,16 @@ from jaxuq.inputs import (
 )
 
 from ._region import Region, region_of
-from ._sites import count_conflicts, find_sites, site_means, unit_coordinates, variances_of_rows
+from ._sites import (
+    column_order,
+    count_conflicts,
+    find_sites,
+    site_means,
+    unit_coordinates,
+    variances_of_rows,
+)
+
+_MOST_SEPARATE_OUTPUTS = 8
 
 
 @dataclass(frozen=True)
@@ -45,11 +54,40 @@ class TrainingData:
     memo: dict[Any, Any] = field(default_factory=dict)
 
     @functools.cached_property
-    def row_weights(self) -> Float[np.ndarray, " n"] | None:
+    def row_weights(self) -> Float[np.ndarray, "n #m"]:
         if self.noise is None:
-            return None
-        relative = (self.noise / (self.noise.max(axis=0) + 1e-300)).mean(axis=1)
-        return 1 / (relative + 1e-30)
+            return np.ones((len(self.y), 1))
+        return 1 / (self.noise / (self.noise.max(axis=0) + 1e-300) + 1e-30)
+
+    @functools.cached_property
+    def block(self) -> Int[np.ndarray, " m"]:
+        """Which outputs share their structure: none of a few, and those of like size among many.
+
+        The faint, rough ends of a curve then cannot spoil its peak, nor large units drown small.
+        """
+        if (count := self.means.shape[1]) <= _MOST_SEPARATE_OUTPUTS:
+            return np.arange(count)
+        spread = np.where(is_constant(self.means), 0, self.means.std(axis=0))
+        groups = _by_size(spread)
+        if self.noise is not None:  # nor can noisy outputs blur exact ones
+            blur = np.sqrt(self.noise.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
+            groups = 4 * groups + _by_size(blur + 1e-9)
+        return np.unique(groups, return_inverse=True)[1]
+
+    @functools.cached_property
+    def levels(self) -> dict[int, Int[np.ndarray, " s"]]:
+        """For each input that is continuous but was run on a grid, the level of each site."""
+        ranks = [np.unique(column, return_inverse=True)[1] for column in self.sites.T]
+        counts = [int(rank.max()) + 1 for rank in ranks]
+        # A table's rounded or recurring values will recur in new rows as well.
+        if self.inferred and math.prod(counts) != len(self.sites):
+            return {}
+        return {
+            column: ranks[column]
+            for column in column_order(self.sites).tolist()
+            if 3 <= counts[column] <= len(self.sites) / 3
+            and not isinstance(self.inputs.marginals[column], Discrete | Constant)
+        }
 
     @functools.cached_property
     def means(self) -> Float[np.ndarray, "s m"]:
@@ -79,6 +117,13 @@ class TrainingData:
         each = squared_error / np.where(variance > 0, variance, np.inf)
         pooled = squared_error.sum() / (variance.sum() or np.inf)
         return {"error": pooled, "output_errors": each.reshape(self.y.shape[1:])}
+
+
+def _by_size(sizes: Float[np.ndarray, " m"]) -> Int[np.ndarray, " m"]:
+    """Up to four groups, each spanning a factor of thirty. A size of 0 goes with the largest."""
+    largest = sizes.max() or 1
+    decades = np.log10(largest / np.where(sizes > 0, sizes, largest))
+    return np.minimum(np.unique(decades // 1.5, return_inverse=True)[1], 3)
 
 
 def in_output_order(y: Any, names: Sequence[str]) -> Any:
@@ -145,12 +190,10 @@ def training_data(
     _check_row_order(x, "noise_variance", noise_variance)
     labels, noise = _output_names(y, math.prod(outputs.shape[1:])), None
     if noise_variance is not None:
-        table = np.ndim(noise_variance) == 2 and set(labels) <= set(
-            column_labels(noise_variance) or ()
-        )
-        noise = _as_noise(
-            in_output_order(noise_variance, labels) if table else noise_variance, outputs
-        )
+        # Labels such as "p_variance" say nothing, but one that names an output must be obeyed.
+        if np.ndim(noise_variance) == 2 and set(labels) & set(column_labels(noise_variance) or ()):
+            noise_variance = in_output_order(noise_variance, labels)
+        noise = _as_noise(noise_variance, outputs)
     if inputs is not None:
         _check_support(inputs, rows)
     flat = outputs.reshape(len(rows), -1)
@@ -183,9 +226,18 @@ def training_data(
     too_few = count <= varying + 1
     if too_few or count < 5:
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
+    if not inferred and count >= 6 and (flat_inputs := _two_valued(inputs, sites)):
+        notes.append(
+            warn(
+                f"The runs hold only two values of {listing(flat_inputs)}, so they cannot show a "
+                "bend in between, and model.error does not count one."
+            )
+        )
     if conflicts and not expects_noise and noise_variance is None:
         notes.append(
-            warn(f"{conflicts} repeated points have different outputs, which is treated as noise.")
+            warn(
+                f"Repeats differ in output at {conflicts} of the points, which is treated as noise."
+            )
         )
     region = region_of(sites, inputs, inferred)
     return TrainingData(
@@ -202,6 +254,12 @@ def training_data(
         conflicts,
         noise,
     )
+
+
+def _two_valued(inputs: Inputs, sites: Float[np.ndarray, "s d"]) -> list[str]:
+    at_ends = ((sites == sites.min(axis=0)) | (sites == sites.max(axis=0))).all(axis=0)
+    names = [inputs.names[column] for column in np.flatnonzero(at_ends & ~is_constant(sites))]
+    return [name for name in names if not isinstance(inputs[name], Discrete | Constant)]
 
 
 def _output_names(y: Any, count: int) -> tuple[str, ...]:

@@ -1,12 +1,16 @@
 """Cross-validation that repeats every choice a fit makes."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from ._sites import find_huddles
+
+if TYPE_CHECKING:
+    from ._training import TrainingData
 
 Rows = Int[np.ndarray, " _"]
 
@@ -14,33 +18,56 @@ _ENOUGH_HELD_OUT = 3000
 _MOST_RANK = 8
 
 
-def folds(sites: Float[np.ndarray, "s d"], rng: np.random.Generator) -> Iterator[tuple[Rows, Rows]]:
+def folds(data: "TrainingData", rng: np.random.Generator) -> Iterator[tuple[Rows, Rows]]:
+    """The sites to fit and the sites to predict, for each fold."""
+    held = 0
+    for out in _whole_levels(data.levels) if data.levels else _at_random(data.sites, rng):
+        yield np.flatnonzero(~out), np.flatnonzero(out)
+        if (held := held + out.sum()) >= _ENOUGH_HELD_OUT and not data.levels:
+            return
+
+
+def _whole_levels(levels: dict[int, Int[np.ndarray, " s"]]) -> Iterator[Bool[np.ndarray, " s"]]:
+    """On a grid a point is given away by others at its levels, where new points will not lie."""
+    # In turn for each input, from its middle level outward.
+    masks = (
+        ((level - level.max() // 2) % 5 == shift) & (level > 0) & (level < level.max())
+        for shift in (0, 1, 4, 2, 3)
+        for level in levels.values()
+    )
+    return itertools.islice(filter(np.any, masks), 10)
+
+
+def _at_random(
+    sites: Float[np.ndarray, "s d"], rng: np.random.Generator
+) -> Iterator[Bool[np.ndarray, " s"]]:
     huddle = find_huddles(sites)
     count = huddle.max() + 1
     # With few runs, losing a fifth of them would overstate the error.
     parts = min(count, 10 if count < 120 else 5)
     fold = rng.permutation(count)[huddle] % parts
-    for number in range(parts):
-        yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
-        if (number + 1) * count / parts >= _ENOUGH_HELD_OUT:
-            return
+    return (fold == number for number in range(parts))
 
 
 class HeldOut(NamedTuple):
     """Residuals at sites that a fit did not see, and the variances that it gave them."""
 
-    sites: Rows
     fold: Int[np.ndarray, " h"]
     residuals: Float[np.ndarray, "h m"]
     variances: Float[np.ndarray, "h m"]
 
     def surprise(self) -> Float[np.ndarray, " m"]:
         """The factor by which the variances are too small."""
-        squares, usual = self.residuals**2, np.median(self.variances, axis=0)
-        # A fold whose runs were all equal claims no variance at all, which no factor could mend.
-        least = 1e-30 * squares.mean(axis=0) + 1e-300
-        most = 10 * squares.mean(axis=0) / (usual + least)
-        return np.minimum(np.mean(squares / (self.variances + least[None]), axis=0), most)
+        squares, usual = self.residuals**2, self.variances.mean(axis=0)
+        error = squares.mean(axis=0)
+        ratios = squares / (self.variances + 1e-30 * error + 1e-300)
+        # A few sites that were given no variance at all must not widen every interval. The factor
+        # need not make the mean variance exceed the error by much, once it covers most sites.
+        ample = np.maximum(
+            4 * error / (usual + 1e-30 * error + 1e-300),
+            np.quantile(ratios, 0.9, axis=0) / 1.645**2,
+        )
+        return np.where(usual > 1e-20 * error, np.minimum(ratios.mean(axis=0), ample), 1)
 
 
 def cross_validate(
@@ -52,7 +79,7 @@ def cross_validate(
     parts = []
     for number, (train, test) in enumerate(splits):
         mean, variance = predict(train, test)
-        parts.append((test, np.full(len(test), number), y[test] - mean, variance))
+        parts.append((np.full(len(test), number), y[test] - mean, variance))
     return HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
 
 

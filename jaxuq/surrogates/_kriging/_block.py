@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from jaxuq import processes
 from jaxuq._core.arrays import Array, as_floats, typical
@@ -59,6 +59,7 @@ class Block:
         y: Float[np.ndarray, "s m"],
         rank: Rows,
         scatter: float,
+        gridded: list[int],
     ) -> None:
         self.options, self.sites, self.y, self.rank = options, sites, y, rank
         self.z = np.asarray(coordinates(sites))
@@ -67,7 +68,7 @@ class Block:
         self.scale = math.sqrt(np.mean(centred**2))
         self._flat = not self.scale or (self._known_mean is None and is_constant(y).all())
         self.scale = self.scale or scatter or 1.0
-        transform = options.transform and y.shape[1] == 1 and not self._flat
+        transform = options.transform and not self._flat and not _piles_up(y)
         self._targets = _positive(y) if transform else snapped(_compressed(centred / self.scale))
         # A power bends a narrow range of outputs less, so it is searched in larger steps.
         power_step = 1 / min(np.log(self._targets).std(), 1) if transform else 0.0
@@ -78,6 +79,7 @@ class Block:
             fixed["nugget"] = np.log([options.nugget or 1e-300])
         if options.variance is not None:
             fixed["variance"] = np.log([options.variance / self.scale**2])
+        looseness = _looseness(self.z, np.isin(coordinates.columns, gridded))
         self.forms = [
             Form(
                 kernel.resolved(),
@@ -86,6 +88,7 @@ class Block:
                 power_step,
                 fixed,
                 options.tolerance,
+                looseness,
             )
             for kernel in options.kernels
         ]
@@ -119,7 +122,9 @@ class Block:
 
         with cores_for_lapack():
             trial = find(sample, start)
-            if self.options.optimal and isinstance(trend, PolynomialTrend) and trend.size > 1:
+            # A sparse process needs terms that an exact one, as in the search, can do without.
+            prune = self.options.optimal and self.options.centres(len(rows)) == len(rows)
+            if prune and isinstance(trend, PolynomialTrend) and trend.size > 1:
                 if charge is None:
                     size, trial = _best_step(sample, trial, find)
                 else:
@@ -129,17 +134,20 @@ class Block:
                     )
                 trend = PolynomialTrend.of(trend.families, trend.indices[:size])
                 terms = terms[:, :size]
+            if noise is not None and trial.objective.form.criterion == "cv":
+                trial = _with_likeliest_variance(trial)
         variance = trial.variance * self.scale**2
         structure = Structure(
             trial.covariance,
             trend,
             processes.independent(terms),
             order,
-            min(int(self.options.inducing or len(rows)), len(rows)),
+            self.options.centres(len(rows)),
             np.asarray(trial.nugget if trial.nugget > 1e-16 else 0.0),
             np.zeros(len(rows)) if noise is None else noise[rows] / variance,
             np.asarray(doubt * (trend.size > 1) * self.scale**2 / variance),
             None if trial.output_map is None else trial.output_map.power,
+            _reach(trial),
             self._known_mean,
         )
         component, left_out = structure.fit(self.sites[rows], self.z[:, rows], self.y[rows])
@@ -165,6 +173,18 @@ class Block:
         )
 
 
+def _with_likeliest_variance(trial: processes.Trial) -> processes.Trial:
+    """Leave-one-out hardly depends on the variance, if the noise is small."""
+    form, others = trial.objective.form, {**trial.settings}
+    if "variance" in form.fixed:
+        return trial
+    del others["variance"]
+    likely = dataclasses.replace(form, criterion="reml", fixed=others)
+    return trial.objective.at(
+        processes.refine(likely, trial.objective.sample, trial.settings).settings
+    )
+
+
 def _best_step(
     sample: Sample, full: processes.Trial, find: Callable[[Sample, Found | None], processes.Trial]
 ) -> tuple[int, processes.Trial]:
@@ -178,12 +198,18 @@ def _best_step(
 
     # Settings are fitted at a few steps, and each of those is tried on all steps.
     trials[1] = fitted(1, None)
-    trials.setdefault(count // 2, fitted(count // 2, trials[1]))
+    if count > 3:
+        trials[count // 2] = fitted(count // 2, trials[1])
     errors = np.array([trial.errors_by_terms(sample.trend) for trial in trials.values()])
     source, step = np.unravel_index(errors.argmin(), errors.shape)
     size = int(step) + 1
     own = list(trials)[source] == size
     return size, trials[size] if own else fitted(size, list(trials.values())[source])
+
+
+def _reach(trial: processes.Trial) -> float:
+    """The better a power fits the runs, the farther past them it is believed."""
+    return float(np.clip(np.exp(-trial.value / len(trial.objective.sample.y) - 2), 3, 1000))
 
 
 def _compressed(y: Float[np.ndarray, "s m"]) -> Float[np.ndarray, "s r"]:
@@ -192,6 +218,20 @@ def _compressed(y: Float[np.ndarray, "s m"]) -> Float[np.ndarray, "s r"]:
         return y
     parts = principal_parts(y.T, 4 * MOST_SHARED_TARGETS, 1e-20)
     return parts * math.sqrt(parts.shape[1] / y.shape[1])
+
+
+def _looseness(z: Float[np.ndarray, "k s"], gridded: Bool[np.ndarray, " k"]) -> Settings:
+    """Firmer priors for inputs with few values, between which the runs say nothing."""
+    levels = np.array([len(np.unique(column)) for column in z])
+    warp = np.where(levels < 8, 1e-3, 1)
+    # A grid repeats the same few steps along an input, and the likelihood counts every repeat.
+    lengths = np.where(gridded & (levels < 8), np.sqrt(0.05 * levels / z.shape[1]), 1)
+    return {"skews": warp, "foci": warp, "lengths": lengths}
+
+
+def _piles_up(y: Float[np.ndarray, "s 1"]) -> bool:
+    """Runs tied at an extreme reward a power without end, by being squeezed or stretched."""
+    return max(np.sum(y == y.min()), np.sum(y == y.max())) > max(len(y) / 10, 1)
 
 
 def _positive(y: Float[np.ndarray, "s 1"]) -> Float[np.ndarray, "s 1"]:

@@ -48,6 +48,7 @@ class Structure(eqx.Module):
     site_noise: Float[Array, " s"]
     term_doubt: Float[Array, ""]  # the variance that comes of choosing the trend's terms
     power: Float[Array, ""] | None = None
+    reach: Any = 3.0  # of the power, past the runs
     known_mean: Float[Array, ""] | None = None
     # The process variance is this if it is given, and otherwise `gain` times its best estimate.
     known_variance: Float[Array, " m"] | None = None
@@ -61,7 +62,9 @@ class Structure(eqx.Module):
     ) -> tuple["Component", "Moments"]:
         """The process given these site means, and its predictions at each site without it."""
         xp = backend(self, y)
-        output_map = None if self.power is None else PowerMap.around(y[:, 0], self.power)
+        output_map = (
+            None if self.power is None else PowerMap.around(y[:, 0], self.power, self.reach)
+        )
         t = y if output_map is None else output_map.forward(y)
         offset = typical(t) if self.known_mean is None else self.known_mean * np.ones(y.shape[1])
         centred, order = xp.asarray(t - offset[None]), self.order
@@ -136,6 +139,15 @@ class Component(eqx.Module):
         noise = np.zeros((len(x), 1)) if noise is None else noise
         return self.moments(centred, self.process.variance(k, f), noise)
 
+    def draws(
+        self, x: Float[Array, "n d"], z: Float[Array, "k n"], scores: Float[Array, "count n m"]
+    ) -> Float[Array, "count n m"]:
+        """Outputs at these numbers of the process's standard deviations from its mean."""
+        k, f = self.process.correlations(z), self.structure.trend(x)
+        doubt = self.process.variance(k, f)[:, None] + self.structure.term_doubt
+        t = self.process.mean(k, f)[None] + safe_sqrt(doubt * self.variance[None])[None] * scores
+        return self._mean(t.reshape(-1, t.shape[-1])).reshape(t.shape)
+
     def moments(
         self, centred: Float[Array, "n m"], doubt: Float[Array, " n"], noise: Float[Array, "n #m"]
     ) -> Moments:
@@ -143,9 +155,12 @@ class Component(eqx.Module):
         noise = (noise + self.structure.nugget) * self.variance[None]
         if self.output_map is not None:
             # The chord across the interval, since the map can bend much within it.
-            t, reach = centred + self.offset[None], 2 * safe_sqrt(variance + noise) + 1e-7
-            rise = self.output_map.inverse(t + reach) - self.output_map.inverse(t - reach)
-            variance, noise = (part * (rise / (2 * reach)) ** 2 for part in (variance, noise))
+            t, step = centred + self.offset[None], 2 * safe_sqrt(variance + noise) + 1e-7
+            (above, _), (_, past), (below, _) = map(
+                self.output_map.inverse, (t + step, t, t - step)
+            )
+            stretch = ((above - below) / (2 * step)) ** 2
+            variance, noise = variance * stretch + past**2, noise * stretch
         return Moments(self._mean(centred), variance, noise)
 
     def _mean(self, centred: Float[Array, "n m"]) -> Float[Array, "n m"]:
@@ -154,4 +169,4 @@ class Component(eqx.Module):
             return t
         # Noise that passes through a curved map moves the mean.
         step = safe_sqrt(self.structure.nugget * self.variance)[None]
-        return (self.output_map.inverse(t + step) + self.output_map.inverse(t - step)) / 2
+        return (self.output_map.inverse(t + step)[0] + self.output_map.inverse(t - step)[0]) / 2

@@ -10,7 +10,7 @@ from jaxtyping import Float, Int
 from jaxuq import polynomials
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad, typical
-from jaxuq._core.evaluate import Kernel, evaluate
+from jaxuq._core.evaluate import Kernel, on_host
 from jaxuq.inputs import Inputs, Normal, is_constant
 
 from .._expansion import term_values
@@ -97,7 +97,7 @@ class FunctionTrend(eqx.Module):
     size: int = eqx.field(static=True)
 
     def __call__(self, x: Float[Array, "n d"]) -> Float[Array, "n terms"]:
-        values: Any = self.functions(x) if is_traced(self, x) else evaluate(self.functions, x)
+        values: Any = self.functions(x) if is_traced(self, x) else on_host(self.functions, x)
         return backend(values).hstack([np.ones((len(x), 1)), values.reshape(len(x), self.size - 1)])
 
     def padded(self) -> "FunctionTrend":

@@ -12,13 +12,12 @@ from jaxuq.inputs import is_constant
 
 from .._base import Fitter
 from .._sites import site_means
-from .._terms import output_blocks
 from .._training import TrainingData
 from .._validation import HeldOut, Rows, shared_loadings, widening
 from ._block import Block, BlockFit
 from ._features import Coordinates
 from ._noise import Replication, fit_with_noise
-from ._surrogate import Calibration, GaussianProcess, Runs, in_block_order
+from ._surrogate import Calibration, GaussianProcess, Runs, joined
 from ._trends import TrendChooser
 
 if TYPE_CHECKING:
@@ -33,7 +32,7 @@ class KrigingFitter(Fitter):
         self, options: "KrigingOptions", data: TrainingData, rng: np.random.Generator
     ) -> None:
         self.options, self.data, count = options, data, len(data.sites)
-        self.block = output_blocks(data.means)
+        self.block = data.block
         _check(options, data, int(self.block.max()) + 1)
         self.coordinates = Coordinates.of(data, options.warps)
         self._trends, rank = TrendChooser(options, data, rng), rng.permutation(count)
@@ -48,7 +47,9 @@ class KrigingFitter(Fitter):
                 data.within[None] if data.noise is None else data.noise,
             )
             scatter = float(known[:, outputs].mean()) ** 0.5
-            block = Block(options, data.sites, self.coordinates, y, rank, scatter)
+            block = Block(
+                options, data.sites, self.coordinates, y, rank, scatter, list(data.levels)
+            )
             trend_for = functools.partial(self._trends.choose, every, number)
             if self.modelled and (scatter or not is_constant(y).all()):
                 fit, noise = fit_with_noise(
@@ -59,17 +60,14 @@ class KrigingFitter(Fitter):
             self._blocks.append(block)
             self._fits.append(fit)
             self._noises.append(noise)
-        self._left_out = self._joined([fit.left_out for fit in self._fits])
-        _, doubt, noise = self._left_out
+        self._left_out = joined([fit.left_out for fit in self._fits], self.block)
+        _, doubt, noise = map(np.asarray, self._left_out)
         self._doubt_share = np.mean(doubt / (doubt + noise + 1e-300), axis=0)
         self.is_noisy = bool(((self._doubt_share < 0.5) & noise.any(axis=0)).any())
         self.varying_noise = self.modelled and bool(np.log(noise + 1e-300).std(axis=0).max() > 0.3)
 
-    def _joined(self, parts: list) -> tuple[np.ndarray, ...]:
-        return tuple(in_block_order(each, self.block) for each in zip(*parts, strict=True))
-
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
-        return self.data.means - self._left_out[0]
+        return self.data.means - np.asarray(self._left_out.mean)
 
     def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The trend is chosen afresh, and the settings are searched again."""
@@ -86,17 +84,21 @@ class KrigingFitter(Fitter):
             if noise is not None:
                 own = noise[test, None] / (component.variance.mean() or np.inf)
             parts.append(component.predict(block.sites[test], block.z[:, test], own))
-        mean, variance, noise = self._joined(parts)
-        return mean, variance + noise
+        mean, variance, scatter = np.asarray(joined(parts, self.block))
+        return mean, variance + scatter
 
     def surrogate(self, held_out: HeldOut | None) -> GaussianProcess:
-        data, left_out = self.data, self._left_out
+        data, left_out = self.data, np.stack(self._left_out)
         residuals = data.means - left_out[0] if held_out is None else held_out.residuals
         squared_error, scale = np.full(len(self.block), np.nan), np.ones((2, len(self.block)))
+        most = np.full(len(self.block), np.inf)
         if held_out is not None:
             squared_error = np.mean(residuals**2, axis=0) + data.within
         if held_out is not None and self.options.variance is None:
-            surprise = held_out.surprise()
+            # Folds of a grid have gaps twice as wide, which is no ground for narrower intervals.
+            surprise = np.maximum(held_out.surprise(), bool(data.levels))
+            most = np.ptp(data.means, axis=0) ** 2 + np.mean(left_out[2], axis=0) * self.modelled
+            most /= data.output_variance + 1e-300
             if self.modelled:  # the noise is known, so what exceeds chance is the mean's error
                 excess = np.maximum(surprise - 1 - (2 / len(residuals)) ** 0.5, 0)
                 scale[0] += excess / np.maximum(self._doubt_share, 1e-3)
@@ -104,20 +106,23 @@ class KrigingFitter(Fitter):
             else:
                 # Neighbours' residuals are correlated, so they count as fewer.
                 scale *= surprise * widening(len(residuals) / 3)
+        ignorant = data.needs_wide_intervals and self.options.variance is None
         return GaussianProcess(
             inputs=data.inputs,
             coordinates=self.coordinates,
             components=tuple(fit.component for fit in self._fits),
             block=self.block,
-            runs=Runs(data.sites, data.site_of_row, data.row_weights, np.stack(left_out)),
+            runs=Runs(data.sites, data.site_of_row, data.row_weights, left_out),
             calibration=Calibration(
                 scale,
-                np.asarray(float(data.needs_wide_intervals and self.options.variance is None)),
+                most,
+                np.asarray(ignorant * widening(len(data.sites) - 1)),
+                data.means.mean(axis=0),
                 data.output_variance,
                 data.within * (not self.modelled),
                 shared_loadings(residuals),
             ),
-            region=data.region,
+            region=data.region.known_only_at(data.inputs, range(len(data.inputs))),
             output_names=data.output_names,
             notes=data.notes,
             **data.errors(squared_error),
@@ -132,12 +137,13 @@ def _replication(data: TrainingData, outputs: np.ndarray) -> Replication:
     if data.noise is None:
         # Where no repeat ever differs, they are copies and not replications.
         return Replication(runs if data.conflicts else np.ones(count), squares, None)
-    known = site_means(data.noise[:, outputs], site, count, data.row_weights)
+    weights = data.row_weights[:, outputs]
+    known = site_means(data.noise[:, outputs], site, count, weights)
     return Replication(runs, squares, np.asarray(known))
 
 
 def _check(options: "KrigingOptions", data: TrainingData, blocks: int) -> None:
-    centres = min(int(options.inducing or len(data.sites)), len(data.sites))
+    centres = options.centres(len(data.sites))
     # Three matrices to work in, and for each block one triangle, and its copy when predicting.
     if (size := 8 * centres**2 * (3 + 1.25 * blocks)) > _MOST_BYTES:
         raise InputError(
@@ -145,5 +151,7 @@ def _check(options: "KrigingOptions", data: TrainingData, blocks: int) -> None:
             f"limit is {_MOST_BYTES / 1e9:.0f}. Use {type(options).__name__}(inducing=2000), which "
             "is a sparse approximation on all the runs, or uq.Auto()."
         )
+    if options.transform and blocks < len(data.block):
+        raise InputError("transform needs a process for each output, so it takes at most eight.")
     if options.transform and data.noise is not None:
         raise InputError("noise_variance is on the output's own scale, so it rules out transform.")

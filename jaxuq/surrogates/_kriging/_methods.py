@@ -53,6 +53,9 @@ class KrigingOptions(Blendable):
         """Fixed lengths are in the inputs' own units."""
         return self.warp and self.lengths is None
 
+    def centres(self, sites: int) -> int:
+        return min(int(self.inducing or sites), sites)
+
     def __post_init__(self) -> None:
         for kernel in self.kernels or [None]:
             check_type("kernel", kernel, Kernel, "uq.kernels.Gaussian()")
@@ -78,7 +81,10 @@ class KrigingOptions(Blendable):
             value = as_floats(name, given)
             allowed = np.isfinite(value) & (value >= 0 if name == "nugget" else value > 0)
             if value.ndim > most_axes or not allowed.all():
-                raise InputError(f"{name} must be None, or positive and finite, not {given!r}.")
+                least = "at least 0" if name == "nugget" else "above 0"
+                raise InputError(f"{name} must be None, or finite and {least}, not {given!r}.")
+        if np.size(self.lengths) > 1 and any(kernel.isotropic for kernel in self.kernels):
+            raise InputError("An isotropic kernel has one length, so lengths must be one number.")
         if self.transform and (self.stochastic or self.variance or self.trend == "simple"):
             raise InputError(
                 "transform changes the output's scale, so it rules out a known mean or variance, "

@@ -30,22 +30,20 @@ class Replication(NamedTuple):
     known: Float[np.ndarray, "s m"] | None  # the variance of one run
 
 
-class NoisyFit(NamedTuple):
-    fit: BlockFit
-    site_noise: Float[np.ndarray, " s"]
-
-
 def fit_with_noise(
     block: Block, replication: Replication, plain: Trend, propose: Callable[[np.ndarray], Proposal]
-) -> NoisyFit:
-    """Fit the mean and the noise in turn. `propose` gives the trend for the sites' noise."""
+) -> tuple[BlockFit, Float[np.ndarray, " s"]]:
+    """Fit the mean and the noise in turn. Also returns the noise of each site's mean.
+
+    `propose` gives the trend for such a noise.
+    """
     runs, squares, known = replication
     every, smoother = np.arange(len(runs)), _Smoother(block)
     if known is not None:
         noise = known.mean(axis=1) / runs
         fit = block.fit(every, propose(noise), noise)
         model = smoother.through(_fitted(fit, block), known.mean(axis=1))
-        return NoisyFit(_attached(fit, model, known.mean(axis=0), block, True), noise)
+        return _attached(fit, model, known.mean(axis=0), block, True), noise
     free = dataclasses.replace(block.forms[-1], fixed={})
     fit = block.fit(every, Proposal(plain), None, forms=[free])
     for number in range(_ROUNDS + 1):
@@ -64,7 +62,7 @@ def fit_with_noise(
             start = fit.found if number and not last else None
             fit = block.fit(every, propose(noise) if last else Proposal(plain), noise, start)
     levels = (total / (noise * runs)[:, None]).sum(axis=0)
-    return NoisyFit(_attached(fit, model, levels, block, False), noise)
+    return _attached(fit, model, levels, block, False), noise
 
 
 def _fitted(fit: BlockFit, block: Block) -> Float[np.ndarray, "s m"]:

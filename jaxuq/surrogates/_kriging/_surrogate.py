@@ -1,6 +1,7 @@
 """The fitted Kriging surrogate."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,7 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, is_traced, safe_sqrt
+from jaxuq._core.arrays import Array, backend, is_traced, safe_sqrt, segment_sum
 from jaxuq._core.errors import InputError, check_count
 from jaxuq._core.evaluate import Kernel
 from jaxuq._core.random import Key, generator
@@ -24,14 +25,14 @@ from .._sites import site_means, variances_of_rows
 from ._component import Component, Moments
 from ._features import Coordinates
 
-_MOST_JOINT_ENTRIES = 2**27
+_MOST_JOINT_ENTRIES = 2**26
 
 
 @storable
 class Runs(eqx.Module):
     sites: Float[Array, "s d"]
     site_of_row: Int[Array, " n"]
-    weights: Float[Array, " n"] | None
+    weights: Float[Array, "n #m"]
     left_out: Float[Array, "3 s m"]  # the `Moments` at each site, were it left out
 
 
@@ -40,13 +41,24 @@ class Calibration(eqx.Module):
     """What turns the processes' own variances into those of a prediction."""
 
     scale: Float[Array, "2 m"]  # of the variance and of the noise, from validation
+    # Over `output`, the most that a variance can be, unless the mean is as far from `centre`.
+    # Scaling a process with one steep feature can give far more, which would say nothing.
+    most: Float[Array, " m"]
     ignorance: Float[Array, ""]  # a share of `output` that is added, if the runs are too few
+    centre: Float[Array, " m"]
     output: Float[Array, " m"]
     within: Float[Array, " m"]  # the scatter of repeated rows, where no noise model has it
     loadings: Float[Array, "m rank"]
 
+    def variance(self, moments: Moments) -> Float[Array, "n m"]:
+        xp = backend(self, moments)
+        most = (self.most * (self.output + 1e-300))[None] + (moments.mean - self.centre[None]) ** 2
+        return (
+            xp.minimum(moments.variance * self.scale[:1], most) + self.ignorance * self.output[None]
+        )
+
     def prediction(self, moments: Moments, out: tuple[int, ...], outside: Array) -> Prediction:
-        variance = moments.variance * self.scale[:1] + self.ignorance * self.output[None]
+        variance = self.variance(moments)
         noise = moments.noise * self.scale[1:] + self.within[None]
         return Prediction.of(moments.mean, variance, noise, self.loadings, out, outside)
 
@@ -56,6 +68,10 @@ def in_block_order(parts: Sequence[Float[Array, "n _"]], block: Int[Array, " m"]
     if len(parts) == 1:
         return parts[0]
     return backend(parts, block).hstack(parts)[:, block.argsort(stable=True).argsort()]
+
+
+def joined(parts: Sequence[Moments], block: Int[Array, " m"]) -> Moments:
+    return Moments(*(in_block_order(each, block) for each in zip(*parts, strict=True)))
 
 
 @storable
@@ -82,9 +98,11 @@ class GaussianProcess(Fitted):
     def lengths(self) -> Float[Array, "*out d"]:
         """In the inputs' units, and infinite for a constant one. With `warp`, on its scale."""
         columns, scale = self.coordinates.columns, self.coordinates.families.scale
-        lengths = np.full((len(self.components), len(scale)), np.inf)
-        lengths[:, columns] = [c.process.covariance.lengths for c in self.components]
-        return self._by_output(list(lengths * scale))
+        xp, own = backend(self), np.arange(len(scale))[:, None] == columns[None]
+        lengths = [own @ component.process.covariance.lengths for component in self.components]
+        return self._by_output(
+            [xp.where(own.any(axis=1), each * scale, np.inf) for each in lengths]
+        )
 
     @property
     def nugget(self) -> Float[Array, "*out"]:
@@ -99,6 +117,14 @@ class GaussianProcess(Fitted):
     @property
     def work(self) -> int:
         return sum(component.process.centres.size for component in self.components)
+
+    @property
+    def _has_noise_model(self) -> bool:
+        return any(component.structure.noise_model for component in self.components)
+
+    def _outputs_by_block(self) -> list[Int[Array, " _"]]:
+        ends = np.cumsum([len(component.offset) for component in self.components])
+        return backend(self.block).split(self.block.argsort(stable=True), ends[:-1])
 
     def _parts(self, with_variance: bool) -> tuple[Any, ...]:
         components = tuple(component.padded(with_variance) for component in self.components)
@@ -118,53 +144,63 @@ class GaussianProcess(Fitted):
     def leave_one_out(self) -> Prediction:
         """For each row of the fit, the prediction without its site, at the fitted settings."""
         site = self.runs.site_of_row
-        moments = Moments(*self.runs.left_out[:, site])
-        outside = np.zeros(len(site), bool)
+        mean, variance, noise = self.runs.left_out[:, site]
+        if self._has_noise_model:  # from the noise of a site's mean to that of one row
+            share = (
+                self.runs.weights / segment_sum(self.runs.weights, site, len(self.runs.sites))[site]
+            )
+            noise = noise / share
+        moments, outside = Moments(mean, variance, noise), np.zeros(len(site), bool)
         return self.calibration.prediction(moments, self.output_errors.shape, outside)
 
-    def _correlations(self, x: Any) -> tuple[list[Float[Array, "n n"]], Prediction]:
+    def _correlations(self, x: Any, copies: int) -> tuple[Array, list[Float[Array, "n n"]]]:
         x = as_points(x, self.inputs.names).reshape(-1, len(self.inputs))
-        if len(x) ** 2 * len(self.components) > _MOST_JOINT_ENTRIES:
-            raise InputError(f"The joint covariance of {len(x):,} points would exceed 1 GB.")
+        if len(x) ** 2 * copies > _MOST_JOINT_ENTRIES:
+            most = math.isqrt(_MOST_JOINT_ENTRIES // copies)
+            raise InputError(
+                f"x has {len(x):,} points, and a joint covariance takes at most {most:,}."
+            )
         z, matrices = self.coordinates(x), []
         for component in self.components:
             joint = component.process.joint(z, component.structure.trend(x))
             root = safe_sqrt(joint.diagonal())
             matrices.append(joint / (root[:, None] * root[None]))
-        return matrices, self.predict(x)
+        return x, matrices
 
     def covariance(self, x: Any) -> Float[Array, "n n *out"]:
         """Between the means at these points, for each output. Its diagonal is `.variance`."""
-        matrices, prediction = self._correlations(x)
-        if matrices[0].size * len(self.block) > _MOST_JOINT_ENTRIES:
-            raise InputError("The joint covariances of so many outputs would exceed 1 GB.")
-        xp = backend(matrices, prediction)
-        std = safe_sqrt(xp.asarray(prediction.variance))
+        x, matrices = self._correlations(x, len(self.block))
+        variance = self.predict(x).variance
+        xp = backend(matrices, variance)
+        std = safe_sqrt(xp.asarray(variance))
         correlations = xp.moveaxis(self._by_output(matrices), (-2, -1), (0, 1))
         return jax.device_put(correlations * std[:, None] * std[None])
 
     def sample_paths(self, x: Any, count: int, *, key: Key) -> Float[Array, "count n *out"]:
         """Joint draws of the function at these points, without the noise of a run."""
         count, rng = check_count("count", count), generator(key)
-        matrices, prediction = self._correlations(x)
-        xp, size, loadings = (
-            backend(matrices, prediction),
-            len(matrices[0]),
-            self.calibration.loadings,
+        x, matrices = self._correlations(x, len(self.components))
+        xp, calibration = backend(self, x), self.calibration
+        own = safe_sqrt(xp.maximum(1 - (calibration.loadings**2).sum(axis=1), 0))
+        draws = (
+            rng.normal(size=(count, len(x), calibration.loadings.shape[1])) @ calibration.loadings.T
         )
-        own = safe_sqrt(xp.maximum(1 - (loadings**2).sum(axis=1), 0))
-        draws = rng.normal(size=(count, size, loadings.shape[1])) @ loadings.T
         draws = draws + rng.normal(size=draws.shape) * own[None, None]
-        paths = 0
-        for number, matrix in enumerate(matrices):
+        z, parts = self.coordinates(x), []
+        raw = joined([component.predict(x, z) for component in self.components], self.block)
+        widening = safe_sqrt(calibration.variance(raw) / (raw.variance + 1e-300))
+        for component, matrix, outputs in zip(
+            self.components, matrices, self._outputs_by_block(), strict=True
+        ):
             # Near the runs the matrix is singular to rounding, where a Cholesky factor fails.
             values, vectors = xp.linalg.eigh(matrix)
             root = (vectors * safe_sqrt(xp.maximum(values, 0))[None]) @ vectors.T
-            mixed = xp.einsum("ij,cjm->cim", root, draws, optimize=True)
-            paths = paths + mixed * (self.block == number)[None, None]
-        std = safe_sqrt(xp.asarray(prediction.variance))
-        shaped = xp.reshape(paths, (count, *std.shape))
-        return jax.device_put(xp.asarray(prediction.mean)[None] + std[None] * shaped)
+            scores = xp.einsum("ij,cjm->cim", root, xp.asarray(draws)[..., outputs], optimize=True)
+            scores = scores * xp.asarray(widening)[:, outputs][None]
+            parts.append(component.draws(x, z, scores).reshape(count * len(x), -1))
+        return jax.device_put(
+            in_block_order(parts, self.block).reshape(count, len(x), *self.output_errors.shape)
+        )
 
     def refit(self, y: Float[Array, "n *out"]) -> "GaussianProcess":
         """The same settings and trend terms for new outputs; fit for jit, vmap and grad."""
@@ -172,23 +208,23 @@ class GaussianProcess(Fitted):
         rows = self._new_outputs(y, len(runs.site_of_row))
         means = site_means(rows, runs.site_of_row, len(runs.sites), runs.weights)
         z, means = self.coordinates(runs.sites), backend(self, means).asarray(means)
-        ends = np.cumsum([len(component.offset) for component in self.components])
-        outputs = backend(self.block).split(self.block.argsort(stable=True), ends[:-1])
         components, left_out = zip(
             *(
                 component.structure.fit(runs.sites, z, means[:, own])
-                for component, own in zip(self.components, outputs, strict=True)
+                for component, own in zip(self.components, self._outputs_by_block(), strict=True)
             ),
             strict=True,
         )
         output, within = variances_of_rows(rows, means, runs.site_of_row)
-        moments = [in_block_order(parts, self.block) for parts in zip(*left_out, strict=True)]
-        modelled = any(component.structure.noise_model for component in self.components)
+        moments = joined(left_out, self.block)
         return self._unvalidated(
             components=components,
             runs=dataclasses.replace(runs, left_out=backend(moments).stack(moments)),
             calibration=dataclasses.replace(
-                calibration, output=output, within=within * (not modelled)
+                calibration,
+                centre=means.mean(axis=0),
+                output=output,
+                within=within * (not self._has_noise_model),
             ),
         )
 
@@ -240,6 +276,5 @@ def _prediction(
     x: Float[Array, "n d"],
 ) -> Prediction:
     z = coordinates(x)
-    parts = zip(*(component.predict(x, z) for component in components), strict=True)
-    moments = Moments(*(in_block_order(part, block) for part in parts))
+    moments = joined([component.predict(x, z) for component in components], block)
     return calibration.prediction(moments, like.shape, region.outside(x))

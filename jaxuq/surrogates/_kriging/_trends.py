@@ -21,6 +21,7 @@ from ._features import FunctionTrend, PolynomialTrend, Trend
 if TYPE_CHECKING:
     from ._methods import KrigingOptions
 
+_MOST_TERMS = 2000
 _DEGREES = {"simple": -1, "ordinary": 0, "linear": 1, "quadratic": 2}
 
 
@@ -58,7 +59,7 @@ class TrendChooser:
         """A PCE's sparse terms, with the most telling first."""
         if (terms := self._terms) is None:
             return Proposal(self.plain)
-        y = terms.y[:, terms.block == block]
+        y = terms.y[:, terms.data.block == block]
         if noise is None:
             choice = terms.on(rows)
         else:
@@ -101,8 +102,8 @@ def _with_neighbours(
 
 
 def _check_size(terms: int, count: int) -> None:
-    if terms > max(count - 2, 1):
+    if terms > (most := min(max(count - 2, 1), _MOST_TERMS)):
         raise InputError(
-            f"This trend has {terms:,} terms, too many for {count:,} distinct runs. Use a lower "
-            "degree, or let uq.PCE() choose the terms."
+            f"This trend has {terms:,} terms, too many: with {count:,} distinct runs the limit "
+            f"is {most:,}. Use a lower degree, or let uq.PCE() choose the terms."
         )
