@@ -89,14 +89,21 @@ class KrigingFitter(Fitter):
 
     def surrogate(self, held_out: HeldOut | None) -> GaussianProcess:
         data, left_out = self.data, np.stack(self._left_out)
-        residuals = data.means - left_out[0] if held_out is None else held_out.residuals
+        own = HeldOut(
+            np.arange(len(data.sites)), self.hopeful_residuals(), left_out[1:].sum(axis=0)
+        )
+        residuals = (held_out or own).residuals
         squared_error, scale = np.full(len(self.block), np.nan), np.ones((2, len(self.block)))
         most = np.full(len(self.block), np.inf)
         if held_out is not None:
-            squared_error = np.mean(residuals**2, axis=0) + data.within
+            # A fold's search goes on from the full fit's, and may do better than that did.
+            squares = (np.mean(each.residuals**2, axis=0) for each in (held_out, own))
+            squared_error = np.maximum(*squares) + data.within
         if held_out is not None and self.options.variance is None:
             # Folds of a grid have gaps twice as wide, which is no ground for narrower intervals.
-            surprise = np.maximum(held_out.surprise(), bool(data.levels))
+            surprise = np.maximum(held_out.surprise(), own.surprise()).clip(
+                float(bool(data.levels))
+            )
             most = np.ptp(data.means, axis=0) ** 2 + np.mean(left_out[2], axis=0) * self.modelled
             most /= data.output_variance + 1e-300
             if self.modelled:  # the noise is known, so what exceeds chance is the mean's error
