@@ -64,7 +64,7 @@ def test_the_search_gets_exact_gradients(family, form):
     for criterion, noise in ("ml", None), ("cv", None), ("reml", Y / 10), ("cv", Y / 10):
         kernel = family(form=form, isotropic=criterion == "ml").resolved()
         sample = Sample(X.T.copy(), TREND, Y[:, None], noise)
-        objective = Objective(Form(kernel, criterion, True, noise is None), sample)
+        objective = Objective(Form(kernel, criterion, True, True, noise is None), sample)
         point, way = 0.3 * np.random.default_rng(1).normal(size=(2, len(objective.centre)))
         change = objective(point + 1e-6 * way).value - objective(point - 1e-6 * way).value
         assert objective(point).slopes()[0] @ way == pytest.approx(change / 2e-6, abs=1e-6)

@@ -148,6 +148,19 @@ def test_warping_helps_where_an_input_acts_through_its_logarithm():
     assert typical_miss(True) < typical_miss(False) / 3
 
 
+def test_an_oblique_direction_is_kept_only_where_it_helps():
+    def ridge(x):
+        return np.cos(x @ [3, 2, -1.5, 1])
+
+    turned, plain = (
+        fitted(ridge, uniforms(4), 50, uq.Kriging(oblique=on), validate=False)
+        for on in (True, False)
+    )
+    assert true_error(turned, ridge, uniforms(4)) < true_error(plain, ridge, uniforms(4)) / 100
+    along_axes = fitted(lambda x: np.sin(6 * x).prod(axis=1), SQUARE, 40, uq.Kriging(oblique=True))
+    assert "oblique" in turned.describe() and "oblique" not in along_axes.describe()
+
+
 def test_a_power_of_a_noisy_output_keeps_the_mean():
     noise = np.random.default_rng(0).normal(size=500)
     method = uq.Kriging(transform=True)

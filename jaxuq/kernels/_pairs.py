@@ -4,7 +4,7 @@ This runs in NumPy on strips of the lower triangle that stay in cache. That is a
 the whole square, and compiles nothing.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,10 +47,10 @@ def rectangle(kernel: Resolved, u: Any, v: Any, shares: Any) -> Float[np.ndarray
 
 
 class PairSums(NamedTuple):
-    """For each parameter of each input, with K' the derivative of the correlation matrix."""
+    """For some parameters, with K' the derivative of the correlation matrix."""
 
-    traces: Float[np.ndarray, "d q"]  # the sum of weights * K'
-    products: Float[np.ndarray, "d q n"]  # K' @ vector
+    traces: Float[np.ndarray, " q"]  # the sum of weights * K'
+    products: Float[np.ndarray, "q n"]  # K' @ vector
 
 
 def pair_sums(
@@ -58,19 +58,19 @@ def pair_sums(
     u: Float[np.ndarray, "d n"],
     shares: Any,
     lower: Float[np.ndarray, "n n"],
-    motions: Float[np.ndarray, "d j n"],
+    motions: Sequence[Float[np.ndarray, "_ n"]],
     weights: Float[np.ndarray, "n n"],
     vector: Float[np.ndarray, " n"],
-) -> PairSums:
-    """Derivatives for parameters that move `u` at the rates `motions`, then for each share's logit.
+) -> tuple[list[PairSums], PairSums]:
+    """Derivatives for parameters that move each row of `u` at given rates, and for shares' logits.
 
     `lower` comes from `lower_triangle`. Only that triangle of the symmetric `weights` is read.
     """
     width, count = u.shape
     pull, by_share = np.zeros((width, count)), np.zeros(width)
-    pushed = np.zeros((width, 1 + motions.shape[1], count))
     shared, ones = np.zeros((width, count)), np.ones(count)
-    loads = np.concatenate([np.ones((width, 1, count)), motions], axis=1) * vector
+    loads = [np.vstack([ones, rates]) * vector for rates in motions]
+    pushed = [np.zeros_like(load) for load in loads]
     for rows, columns in _strips(count):
         values, strip_weights = lower[rows, columns].copy(), weights[rows, columns].copy()
         if kernel.form == "radial":
@@ -90,13 +90,13 @@ def pair_sums(
                 by_share[k] += np.vecdot(own, strip_weights).sum()
                 shared[k, rows] += own @ vector[columns]
                 shared[k, columns] += vector[rows] @ own
-            pushed[k, :, rows] += loads[k, :, columns] @ gap.T
-            pushed[k, :, columns] -= loads[k, :, rows] @ gap
+            pushed[k][:, rows] += loads[k][:, columns] @ gap.T
+            pushed[k][:, columns] -= loads[k][:, rows] @ gap
             gap *= strip_weights
             pull[k, rows] += gap @ ones[columns]
             pull[k, columns] -= ones[rows] @ gap
-    traces = -2 * kernel.rate * np.einsum("djn,dn->dj", motions, pull)
-    products = kernel.rate * (pushed[:, 1:] - motions * pushed[:, :1])
-    return PairSums(
-        np.hstack([traces, 2 * by_share[:, None]]), np.hstack([products, shared[:, None]])
-    )
+    moved = [
+        PairSums(-2 * kernel.rate * rates @ force, kernel.rate * (push[1:] - rates * push[:1]))
+        for rates, force, push in zip(motions, pull, pushed, strict=True)
+    ]
+    return moved, PairSums(2 * by_share, shared)

@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from jaxuq import kernels
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import HOST, Array
+from jaxuq._core.arrays import HOST, Array, backend
 from jaxuq._core.linalg import cholesky, inverse_from, solve_lower
 from jaxuq._core.optimise import Vector
 
@@ -29,6 +29,7 @@ PRIORS = {
     "skews": (0.0, 0.3),
     "foci": (-3.0, 2.0),
     "shares": (0.0, 3.0),
+    "direction": (0.0, 1.0),
     "nugget": (-15.0, 30.0),
     "variance": (0.0, 10.0),
     "power": (0.0, 1.0),
@@ -48,9 +49,14 @@ class Covariance(eqx.Module):
     lengths: Float[Array, " d"]
     shares: Float[Array, " d"] | None
     warp: tuple[Float[Array, " d"], Float[Array, " d"]] | None
+    # Its product with the inputs acts as one more, so that features may run across the axes.
+    direction: Float[Array, " d"] | None
 
-    def place(self, z: Float[Array, "d n"]) -> Float[Array, "d n"]:
-        return (z if self.warp is None else warped(z, *self.warp)) / self.lengths[:, None]
+    def place(self, z: Float[Array, "d n"]) -> Float[Array, "_ n"]:
+        u = (z if self.warp is None else warped(z, *self.warp)) / self.lengths[:, None]
+        return (
+            u if self.direction is None else backend(self, z).vstack([u, self.direction[None] @ z])
+        )
 
 
 class Sample(NamedTuple):
@@ -73,6 +79,7 @@ class Form:
     kernel: kernels.Resolved
     criterion: Criterion = "reml"
     warp: bool = False
+    oblique: bool = False
     # The change of the output's power for each unit of its setting, or 0 to keep it at 1.
     power_step: float = 0.0
     fixed: Settings = field(default_factory=dict)
@@ -88,6 +95,7 @@ class Form:
             "skews": width * self.warp,
             "foci": width * self.warp,
             "shares": width * (self.kernel.form == "anova"),
+            "direction": width * self.oblique,
             "nugget": 1,
             # Without a known noise to compare it with, the best variance has a closed form.
             "variance": int(sample.noise is not None),
@@ -96,11 +104,15 @@ class Form:
         return {name: size for name, size in sizes.items() if size and name not in self.fixed}
 
     def covariance(self, settings: Settings, width: int) -> Covariance:
+        shares = None
+        if "shares" in settings:
+            shares = HOST.expit(np.minimum(np.append(settings["shares"], [30] * self.oblique), 30))
         return Covariance(
             self.kernel,
             np.exp(settings["lengths"]) * np.ones(width),
-            HOST.expit(np.minimum(settings["shares"], 30)) if "shares" in settings else None,
+            shares,
             (settings["skews"], np.exp(settings["foci"])) if self.warp else None,
+            settings["direction"] if self.oblique else None,
         )
 
 
@@ -185,6 +197,21 @@ class Trial:
             errors += weights @ ((fit.unwhiten(whitened[:, None]) - explained) / precision) ** 2
         return np.nan_to_num(errors / weights.sum(), nan=np.inf)
 
+    def steepest_direction(self) -> Float[np.ndarray, " d"]:
+        """The unit vector along which the mean varies most, over the runs."""
+        covariance, z, step = self.covariance, self.objective.sample.z[:, :100], 1e-3
+        weights = self.fit.unwhiten(self.fit.residuals)
+
+        def mean(z: np.ndarray) -> Any:
+            u = covariance.place(z)
+            return kernels.rectangle(covariance.kernel, u, self._u, covariance.shares) @ weights
+
+        here = mean(z)
+        slopes = np.array(
+            [(mean(z + move[:, None]) - here).ravel() for move in step * np.eye(len(z))]
+        )
+        return np.linalg.eigh(slopes @ slopes.T)[1][:, -1]
+
     def slopes(self) -> tuple[Vector, Any]:
         """The stand-in for the Hessian is the average information (Gilmour et al., 1995)."""
         objective, fit = self.objective, self.fit
@@ -222,24 +249,28 @@ class Trial:
 
     def _by_covariance(self, by_matrix: np.ndarray, vector: Any) -> dict[str, tuple[Any, Any]]:
         covariance: Any = self.covariance
-        motions = {"lengths": -self._u}
+        z = self.objective.sample.z
+        u = self._u[: len(z)]
+        motions = {"lengths": -u}
         if covariance.warp is not None:
             lengths = covariance.lengths[:, None]
-            slopes = warp_slopes(self.objective.sample.z, self._u * lengths, *covariance.warp)
+            slopes = warp_slopes(z, u * lengths, *covariance.warp)
             motions["skews"], motions["foci"] = (slope / lengths for slope in slopes)
-        traces, products = kernels.pair_sums(
+        width, rates = len(z), list(np.stack(list(motions.values()), axis=1))
+        oblique = [] if covariance.direction is None else [z]
+        moved, by_share = kernels.pair_sums(
             covariance.kernel,
             self._u,
             covariance.shares,
             self._lower,
-            np.stack(list(motions.values()), axis=1),
+            rates + oblique,
             by_matrix,
             vector,
         )
-        parts = {
-            name: (traces[:, place], products[:, place])
-            for place, name in enumerate([*motions, "shares"])
-        }
+        traces, products = map(np.array, zip(*moved[:width], strict=True))
+        parts = {name: (traces[:, j], products[:, j]) for j, name in enumerate(motions)}
+        parts["shares"] = by_share.traces[:width], by_share.products[:width]
+        parts["direction"] = moved[-1]
         if covariance.kernel.isotropic:
             parts["lengths"] = traces[:, 0].sum(), products[:, 0].sum(axis=0)
         return parts

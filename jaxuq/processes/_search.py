@@ -14,6 +14,7 @@ from ._objective import Form, Objective, Sample, Settings, Trial, least_nugget
 _MOST_RUNS = 2000
 # Runs squared times inputs, to which the time of one evaluation is proportional.
 _MOST_WORK = 2e7
+_MOST_OBLIQUE_INPUTS = 50
 # The deviance of a run that earlier ones predict to a tenth of the output's standard deviation.
 # Rival optima, which explain the runs as noise or as roughness, cannot match that.
 _CONVINCING = -0.9
@@ -107,7 +108,7 @@ def refine(form: Form, sample: Sample, settings: Settings, most_steps: int = 60)
 
 def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
     """The best settings of the best form. The runs must come in random order."""
-    plain = [dataclasses.replace(form, warp=False) for form in forms]
+    plain = [dataclasses.replace(form, warp=False, oblique=False) for form in forms]
     width, terms = len(sample.z), sample.trend.shape[1]
     enough = max(64, 8 * sum(plain[0].sizes(sample).values()), 3 * terms)
     counts = [_searched_runs(len(sample.y), width, terms)]
@@ -124,7 +125,21 @@ def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
             trials = warped
     for count in counts[1:]:
         trials = [_on_more_runs(trial, sample, count) for trial in _contenders(trials)]
-    return min(trials, key=_value)
+    best = min(trials, key=_value)
+    if forms[0].oblique and 1 < width <= _MOST_OBLIQUE_INPUTS:
+        turned = min(map(_oblique, _contenders(trials)), key=_value)
+        best = turned if turned.value < best.value - 4 - 1.5 * width else best
+    return best
+
+
+def _oblique(trial: Trial) -> Trial:
+    form, lengths = trial.objective.form, trial.covariance.lengths
+    direction = trial.steepest_direction()
+    # It takes over most of the variation that the axes had along it.
+    direction *= np.linalg.norm(direction / lengths)
+    settings = {**trial.settings, "direction": direction, "lengths": trial.settings["lengths"] + 1}
+    objective = Objective(dataclasses.replace(form, oblique=True), trial.objective.sample)
+    return _descend(_feasible(objective.at(settings)))
 
 
 def _best_start(objective: Objective, starts: int) -> Trial:

@@ -99,16 +99,16 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
     if data.noise is not None or (data.conflicts and len(data.y) >= 2 * count):
         yield StochasticKriging(**common)
         yield StochasticKriging(anova, "ordinary", **common)
-        yield StochasticKriging(radial, "ordinary", warp=False, **common)
+        yield StochasticKriging(radial, "ordinary", warp=False, oblique=True, **common)
         return
     yield PCE()
     # On a grid, any function is a polynomial.
     if not data.levels and (_hope(fitted[0], data) < _EXACT).all():
         return
-    yield Kriging(anova, **common)
+    yield Kriging(anova, oblique=True, **common)
     if blocks == data.means.shape[1]:
-        yield Kriging(anova, transform=True, **common)
-    yield Kriging(radial, warp=False, **common)
+        yield Kriging(anova, oblique=True, transform=True, **common)
+    yield Kriging(radial, warp=False, oblique=True, **common)
     yield PCK(anova[:3], PCE(), optimal=False, warp=False, **common)
     if data.conflicts or fitted[1].is_noisy:
         yield StochasticKriging(anova, "ordinary", **common)

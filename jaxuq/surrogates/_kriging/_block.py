@@ -85,6 +85,7 @@ class Block:
                 kernel.resolved(),
                 options.objective,
                 options.warps,
+                options.oblique,
                 power_step,
                 fixed,
                 options.tolerance,

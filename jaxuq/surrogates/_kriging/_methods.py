@@ -36,6 +36,7 @@ class KrigingOptions(Blendable):
     lengths: Any = None
     variance: float | None = None
     warp: bool = True
+    oblique: bool = False
     transform: bool = False
     starts: int = 3
     tolerance: float = 0.06
@@ -64,7 +65,7 @@ class KrigingOptions(Blendable):
         if not isinstance(self.trend, PCE) and not callable(self.trend):
             check_choice("trend", self.trend, ["simple", "ordinary", "linear", "quadratic"])
         check_choice("objective", self.objective, ["reml", "ml", "cv"])
-        for name in "optimal", "warp", "transform":
+        for name in "optimal", "warp", "oblique", "transform":
             check_choice(name, getattr(self, name), [False, True])
         check_count("starts", self.starts)
         if self.inducing is not None:
@@ -83,6 +84,8 @@ class KrigingOptions(Blendable):
             if value.ndim > most_axes or not allowed.all():
                 least = "at least 0" if name == "nugget" else "above 0"
                 raise InputError(f"{name} must be None, or finite and {least}, not {given!r}.")
+        if self.oblique and self.lengths is not None:
+            raise InputError("oblique changes the distances, so it rules out fixed lengths.")
         if np.size(self.lengths) > 1 and any(kernel.isotropic for kernel in self.kernels):
             raise InputError("An isotropic kernel has one length, so lengths must be one number.")
         if self.transform and (self.stochastic or self.variance or self.trend == "simple"):

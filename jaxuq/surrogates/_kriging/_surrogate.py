@@ -246,6 +246,7 @@ def _describe(component: Component) -> str:
         f"Kriging with a {kernel.name} kernel in {kernel.form} form",
         terms > 1 and f"a trend of {terms} terms",
         covariance.warp is not None and "warped inputs",
+        covariance.direction is not None and "an oblique direction",
         structure.power is not None and f"the output to the power {structure.power:.2g}",
         structure.noise_model is not None and "varying noise",
         noisy and "constant noise",
