@@ -71,7 +71,7 @@ def _against_peers(problems):
 
 
 def untuned():
-    """Functions on which nothing was tuned. Medians of three designs; coverage is their range."""
+    """Functions on which no constant was tuned. Medians of three designs; coverage is their range."""
     _against_peers(UNTUNED_FOR_AUTO)
 
 

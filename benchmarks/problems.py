@@ -45,6 +45,14 @@ def _currin(a, b):
     return -np.expm1(-0.5 / b) * cubic
 
 
+def _lim(a, b):
+    return ((30 + 5 * a * np.sin(5 * a)) * (4 + np.exp(-5 * b)) - 100) / 6
+
+
+def _short_column(strength, moment, force):
+    return 1 - 4 * moment / (5 * 15**2 * strength) - (force / (5 * 15 * strength)) ** 2
+
+
 def _park(a, b, c, d):
     return (np.sqrt(a**2 + (b + c**2) * d) - a) / 2 + (a + 3 * d) * np.exp(1 + np.sin(c))
 
@@ -80,6 +88,15 @@ UNTUNED_FOR_AUTO = {
     "Goldstein-Price, log": (problem_of(_goldstein_price, *_cube(2, -2, 2)), 50),
     "Currin": (problem_of(_currin, *_cube(2)), 15),
     "four branches (kinks)": (problem_of(_four_branches, *[uq.Normal(0, 1)] * 2), 40),
+    "Lim": (problem_of(_lim, *_cube(2)), 10),
+    "short column": (
+        problem_of(_short_column, uq.LogNormal(5, 0.5), uq.Normal(2000, 400), uq.Normal(500, 100)),
+        10,
+    ),
+    "Alpine (kinks)": (
+        problem_of(lambda *x: sum(abs(v * np.sin(v) + v / 10) for v in x), *_cube(3, 0, 6)),
+        40,
+    ),
     "Park": (problem_of(_park, *_cube(4)), 10),
     "Roos-Arnold (kinks)": (problem_of(lambda *x: abs(4 * np.array(x) - 2).prod(0), *_cube(4)), 50),
     "Griewank": (problem_of(_griewank, *_cube(5, -3, 3)), 30),

@@ -161,6 +161,12 @@ def test_an_oblique_direction_is_kept_only_where_it_helps():
     assert "oblique" in turned.describe() and "oblique" not in along_axes.describe()
 
 
+def test_the_error_counts_a_corner_that_no_run_reached():
+    x = uq.sample(uniforms(2, 0, 0.75), 40, key=0)
+    model = uq.fit(uq.Kriging(), SQUARE, x, wave(x))
+    assert 1 / 3 < model.error / true_error(model, wave, SQUARE) < 30
+
+
 def test_a_power_of_a_noisy_output_keeps_the_mean():
     noise = np.random.default_rng(0).normal(size=500)
     method = uq.Kriging(transform=True)

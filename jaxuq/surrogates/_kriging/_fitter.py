@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxuq._core.arrays import segment_sum
 from jaxuq._core.errors import InputError
+from jaxuq.design import sample
 from jaxuq.inputs import is_constant
 
 from .._base import Fitter
@@ -92,48 +93,60 @@ class KrigingFitter(Fitter):
         own = HeldOut(
             np.arange(len(data.sites)), self.hopeful_residuals(), left_out[1:].sum(axis=0)
         )
-        residuals = (held_out or own).residuals
-        squared_error, scale = np.full(len(self.block), np.nan), np.ones((2, len(self.block)))
-        most = np.full(len(self.block), np.inf)
+        calibration = self._calibration(held_out, own)
+        squared_error = np.full(len(self.block), np.nan)
         if held_out is not None:
             # A fold's search goes on from the full fit's, and may do better than that did.
             squares = (np.mean(each.residuals**2, axis=0) for each in (held_out, own))
-            squared_error = np.maximum(*squares) + data.within
-        if held_out is not None and self.options.variance is None:
-            # Folds of a grid have gaps twice as wide, which is no ground for narrower intervals.
-            surprise = np.maximum(held_out.surprise(), own.surprise()).clip(
-                float(bool(data.levels))
-            )
-            most = np.ptp(data.means, axis=0) ** 2 + np.mean(left_out[2], axis=0) * self.modelled
-            most /= data.output_variance + 1e-300
-            if self.modelled:  # the noise is known, so what exceeds chance is the mean's error
-                excess = np.maximum(surprise - 1 - (2 / len(residuals)) ** 0.5, 0)
-                scale[0] += excess / np.maximum(self._doubt_share, 1e-3)
-                scale[0] *= widening(len(residuals))
-            else:
-                # Neighbours' residuals are correlated, so they count as fewer.
-                scale *= surprise * widening(len(residuals) / 3)
-        ignorant = data.needs_wide_intervals and self.options.variance is None
+            squared_error = np.maximum(*squares) + data.within + self._past_the_runs(calibration)
         return GaussianProcess(
             inputs=data.inputs,
             coordinates=self.coordinates,
             components=tuple(fit.component for fit in self._fits),
             block=self.block,
             runs=Runs(data.sites, data.site_of_row, data.row_weights, left_out),
-            calibration=Calibration(
-                scale,
-                most,
-                np.asarray(ignorant * widening(len(data.sites) - 1)),
-                data.means.mean(axis=0),
-                data.output_variance,
-                data.within * (not self.modelled),
-                shared_loadings(residuals),
-            ),
+            calibration=calibration,
             region=data.region.known_only_at(data.inputs, range(len(data.inputs))),
             output_names=data.output_names,
             notes=data.notes,
             **data.errors(squared_error),
         )
+
+    def _calibration(self, held_out: HeldOut | None, own: HeldOut) -> Calibration:
+        data, estimated = self.data, self.options.variance is None
+        scale, most = np.ones((2, len(self.block))), np.full(len(self.block), np.inf)
+        if held_out is not None and estimated:
+            surprise, count = np.maximum(held_out.surprise(), own.surprise()), len(held_out.fold)
+            most = (
+                np.ptp(data.means, axis=0) ** 2 + self._left_out.noise.mean(axis=0) * self.modelled
+            )
+            most = most / (data.output_variance + 1e-300)
+            if self.modelled:  # the noise is known, so what exceeds chance is the mean's error
+                excess = np.maximum(surprise - 1 - (2 / count) ** 0.5, 0)
+                scale[0] = (1 + excess / np.maximum(self._doubt_share, 1e-3)) * widening(count)
+            else:
+                # A grid's folds have wider gaps, which is no ground for narrower intervals. And
+                # neighbours' residuals are correlated, so they count as fewer.
+                scale *= np.maximum(surprise, bool(data.levels)) * widening(count / 3)
+        return Calibration(
+            scale,
+            most,
+            np.asarray((data.needs_wide_intervals and estimated) * widening(len(data.sites) - 1)),
+            data.means.mean(axis=0),
+            data.output_variance,
+            data.within * (not self.modelled),
+            shared_loadings((held_out or own).residuals),
+        )
+
+    def _past_the_runs(self, calibration: Calibration) -> Float[np.ndarray, " m"] | float:
+        """The variance that new points have over left-out runs, in corners that no run reached."""
+        if self.data.inferred:  # draws would stray from where the rows of a table can lie
+            return 0.0
+        x = sample(self.data.inputs, int(np.clip(2**22 // len(self.block), 64, 1024)), key=0)
+        z, silent = self.coordinates(x), np.zeros((len(x), 1))
+        drawn = joined([fit.component.predict(x, z, silent) for fit in self._fits], self.block)
+        new, old = (calibration.variance(each).mean(axis=0) for each in (drawn, self._left_out))
+        return np.maximum(new - old, 0)
 
 
 def _replication(data: TrainingData, outputs: np.ndarray) -> Replication:
