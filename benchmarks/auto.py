@@ -71,7 +71,7 @@ def _against_peers(problems):
 
 
 def untuned():
-    """Functions on which no constant was tuned. Medians of three designs; coverage is their range."""
+    """No constant was tuned on these functions. Medians of three designs; coverage is a range."""
     _against_peers(UNTUNED_FOR_AUTO)
 
 

@@ -83,7 +83,7 @@ class Form:
     # The change of the output's power for each unit of its setting, or 0 to keep it at 1.
     power_step: float = 0.0
     fixed: Settings = field(default_factory=dict)
-    # A search ends with a step that lowers the error by less than about this share.
+    # A search ends with a step that lowers the error by less than about this share, at 500 runs.
     tolerance: float = 0.06
     # Factors on the spreads of these priors, with one value for each input.
     looseness: Settings = field(default_factory=dict)

@@ -34,10 +34,10 @@ def _objective(form: Form, sample: Sample, count: int) -> Objective:
 
 
 def _descend(trial: Trial, most_steps: int = 60) -> Trial:
-    # A gain of g for each run lowers the squared error by a share of about 2 g. Steps on few runs
-    # are cheap, so smaller gains are worth having.
+    # A gain of g for each run lowers the squared error by a share of about 2 g. A step costs more
+    # on more runs, so it must gain more.
     count = len(trial.objective.sample.y)
-    tolerance = max(0.02, trial.objective.form.tolerance / 2 * count * min(1, count / 500))
+    tolerance = max(0.02, trial.objective.form.tolerance / 2 * count * min(count / 500, 3))
     return minimise(trial.objective, trial, tolerance, most_steps)
 
 
