@@ -18,7 +18,7 @@ from ._kriging import PCK, Kriging, StochasticKriging
 from ._pce import PCE
 from ._stacking import stacking_weights
 from ._training import TrainingData
-from ._validation import HeldOut, cross_validate, folds, shared_loadings, widening
+from ._validation import HeldOut, cross_validate, folds, shared_loadings
 
 _MOST_EXACT_RUNS = 3000
 _MOST_INDUCING = 2000
@@ -143,15 +143,20 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
         variances = np.array([each.variances * each.surprise()[None] for each in held])
         spread = np.asarray(blended_variance(residuals, variances, weights, trust))
         # The members are calibrated already, so this only widens, and not by much.
-        scale = np.clip(HeldOut(fold, nested, spread).surprise(), 1, 4) * widening(len(fold))
+        scale = np.clip(HeldOut(fold, nested, spread).surprise(), 1, 4)
     used = np.flatnonzero((weights + trust).any(axis=1))
     squared_error = np.mean(nested**2, axis=0) + (weights**2 * unseen).sum(axis=0) + data.within
+    # A score of runs can tell how large the error is, but hardly where it lies.
+    floor = min(20 / len(data.sites), 1) ** 2 * np.mean(nested**2, axis=0) * (not noisy)
+    output = data.y.reshape(len(data.y), -1).var(axis=0)
     return Blend(
         inputs=data.inputs,
         members=tuple(models[number] for number in used),
         weights=weights[used],
         trust=trust[used],
         scale=scale,
+        floor=floor / np.where(output > 0, output, np.inf),
+        output=output,
         loadings=shared_loadings(nested),
         candidates=tuple((c.model.describe(), float(c.model.error)) for c in candidates),
         run_count=len(data.y),

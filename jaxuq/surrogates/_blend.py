@@ -38,6 +38,9 @@ class Blend(Fitted):
     # The members' parts in the variance, which validation then multiplies by `scale`.
     trust: Float[Array, "members m"]
     scale: Float[Array, " m"]
+    # A variance that every point gets, over `output`, the variance of the rows.
+    floor: Float[Array, " m"]
+    output: Float[Array, " m"]
     loadings: Float[Array, "m rank"]
     error: Any
     output_errors: Float[Array, "*out"]
@@ -61,7 +64,8 @@ class Blend(Fitted):
 
     def prediction_kernel(self) -> Kernel:
         kernels = tuple(member.prediction_kernel() for member in self.members)
-        return Partial(_prediction, kernels, self.weights, self.trust, self.scale, self.loadings)
+        parts = self.weights, self.trust, self.scale, self.floor * self.output, self.loadings
+        return Partial(_prediction, kernels, *parts)
 
     def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
         flags = [member.is_outside(x) for member in self.members]
@@ -69,7 +73,10 @@ class Blend(Fitted):
 
     def refit(self, y: Float[Array, "n *out"]) -> "Blend":
         """The same members and weights for new outputs; fit for jit, vmap and grad."""
-        return self._unvalidated(members=tuple(member.refit(y) for member in self.members))
+        members = tuple(member.refit(y) for member in self.members)
+        return self._unvalidated(
+            members=members, output=self._new_outputs(y, self.run_count).var(axis=0)
+        )
 
     def _lines(self) -> list[str]:
         shares = np.mean(self.weights, axis=1)
@@ -98,6 +105,7 @@ def _prediction(
     weights: Float[Array, "k m"],
     trust: Float[Array, "k m"],
     scale: Float[Array, " m"],
+    floor: Float[Array, " m"],
     loadings: Float[Array, "m rank"],
     x: Float[Array, "n d"],
 ) -> Prediction:
@@ -111,7 +119,7 @@ def _prediction(
     variance = xp.maximum(blended_variance(means, variances + noises, weights, trust) - noise, 0)
     return Prediction.of(
         (weights[:, None] * means).sum(axis=0),
-        variance * scale[None],
+        variance * scale[None] + floor[None],
         noise * scale[None],
         loadings,
         parts[0].mean.shape[1:],

@@ -16,6 +16,7 @@ from .._sites import site_means
 from .._training import TrainingData
 from .._validation import HeldOut, Rows, shared_loadings, widening
 from ._block import Block, BlockFit
+from ._component import Moments
 from ._features import Coordinates
 from ._noise import Replication, fit_with_noise
 from ._surrogate import Calibration, GaussianProcess, Runs, joined
@@ -127,7 +128,8 @@ class KrigingFitter(Fitter):
             else:
                 # A grid's folds have wider gaps, which is no ground for narrower intervals. And
                 # neighbours' residuals are correlated, so they count as fewer.
-                scale *= np.maximum(surprise, bool(data.levels)) * widening(count / 3)
+                scale *= np.maximum(surprise, bool(data.levels)) * widening(count / 2)
+                scale[0] *= self._hole_factor()
         return Calibration(
             scale,
             most,
@@ -138,14 +140,29 @@ class KrigingFitter(Fitter):
             shared_loadings((held_out or own).residuals),
         )
 
-    def _past_the_runs(self, calibration: Calibration) -> Float[np.ndarray, " m"] | float:
-        """The variance that new points have over left-out runs, in corners that no run reached."""
-        if self.data.inferred:  # draws would stray from where the rows of a table can lie
-            return 0.0
+    @functools.cached_property
+    def _at_draws(self) -> Moments:
+        """Uncalibrated predictions at points like those that users will ask about."""
         x = sample(self.data.inputs, int(np.clip(2**22 // len(self.block), 64, 1024)), key=0)
         z, silent = self.coordinates(x), np.zeros((len(x), 1))
-        drawn = joined([fit.component.predict(x, z, silent) for fit in self._fits], self.block)
-        new, old = (calibration.variance(each).mean(axis=0) for each in (drawn, self._left_out))
+        return joined([fit.component.predict(x, z, silent) for fit in self._fits], self.block)
+
+    def _hole_factor(self) -> Float[np.ndarray, " m"]:
+        """A left-out run leaves a wider hole than new points fall in.
+
+        In few dimensions a smooth kernel then claims a far smaller variance at new points than
+        validation tested, and true errors do not fall so fast.
+        """
+        old, new = (
+            np.median(m.variance + m.noise, axis=0) for m in (self._left_out, self._at_draws)
+        )
+        return np.clip(old / (2 * new + 1e-300), 1, 100)
+
+    def _past_the_runs(self, calibration: Calibration) -> Float[np.ndarray, " m"] | float:
+        """The variance that new points have over left-out runs, in corners that no run reached."""
+        if self.data.inferred:  # some draws stray from where the rows of a table can lie
+            return 0.0
+        new, old = (calibration.variance(m).mean(axis=0) for m in (self._at_draws, self._left_out))
         return np.maximum(new - old, 0)
 
 
