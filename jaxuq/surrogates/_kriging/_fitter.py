@@ -126,9 +126,8 @@ class KrigingFitter(Fitter):
                 excess = np.maximum(surprise - 1 - (2 / count) ** 0.5, 0)
                 scale[0] = (1 + excess / np.maximum(self._doubt_share, 1e-3)) * widening(count)
             else:
-                # A grid's folds have wider gaps, which is no ground for narrower intervals. And
-                # neighbours' residuals are correlated, so they count as fewer.
-                scale *= np.maximum(surprise, bool(data.levels)) * widening(count / 2)
+                # A grid's folds have wider gaps, which is no ground for narrower intervals.
+                scale *= np.maximum(surprise, bool(data.levels)) * widening(count)
                 scale[0] *= self._hole_factor()
         return Calibration(
             scale,
@@ -156,7 +155,7 @@ class KrigingFitter(Fitter):
         old, new = (
             np.median(m.variance + m.noise, axis=0) for m in (self._left_out, self._at_draws)
         )
-        return np.clip(old / (2 * new + 1e-300), 1, 100)
+        return np.clip(old / (2 * new + 1e-300), 1, 100) ** 0.5
 
     def _past_the_runs(self, calibration: Calibration) -> Float[np.ndarray, " m"] | float:
         """The variance that new points have over left-out runs, in corners that no run reached."""
