@@ -164,7 +164,8 @@ def test_an_oblique_direction_is_kept_only_where_it_helps():
 def test_the_error_counts_a_corner_that_no_run_reached():
     x = uq.sample(uniforms(2, 0, 0.75), 40, key=0)
     model = uq.fit(uq.Kriging(), SQUARE, x, wave(x))
-    assert 1 / 3 < model.error / true_error(model, wave, SQUARE) < 30
+    assert 1 / 5 < model.error / true_error(model, wave, SQUARE) < 5
+    assert model.error > 10 * np.var(model.leave_one_out().mean - wave(x)) / wave(x).var()
 
 
 def test_a_power_of_a_noisy_output_keeps_the_mean():
