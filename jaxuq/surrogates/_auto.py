@@ -117,7 +117,7 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
 def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> Blend:
     fitters, models, held = zip(*(c for c in candidates if c.held_out is not None), strict=True)
     residuals, fold = np.array([each.residuals for each in held]), held[0].fold
-    # What a member's own error counts beyond the held-out sites: the tails of a polynomial.
+    # What a member's own error counts beyond the held-out sites: tails and unreached corners.
     total = np.array([np.ravel(model.output_errors) for model in models]) * data.output_variance
     unseen = np.maximum(total - data.within - np.mean(residuals**2, axis=1), 0)
     noisy = [number for number, fitter in enumerate(fitters) if fitter.varying_noise]
@@ -131,10 +131,12 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
         own = block == number
         scaled, beyond = (residuals * precision)[..., own], unseen[:, own].sum(axis=1)
         weights[:, own] = stacking_weights(scaled, beyond)[:, None]
-        # Each fold is judged by weights that it had no say in.
+        # Each fold is judged by weights that it had no say in, unless it is the only one.
         for left in range(fold.max() + 1):
-            out = (fold == left) if fold.any() else np.arange(len(fold)) >= 0
-            others = stacking_weights(scaled[:, ~out] if fold.any() else scaled, beyond)
+            out = fold == left
+            others = (
+                weights[:, own][:, 0] if out.all() else stacking_weights(scaled[:, ~out], beyond)
+            )
             nested[np.ix_(out, own)] = np.tensordot(others, residuals[:, out][..., own], 1)
     trust, scale = weights, np.ones(len(block))
     if noisy and len(noisy) < len(fitters):
@@ -145,9 +147,10 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
         # The members are calibrated already, so this only widens, and not by much.
         scale = np.clip(HeldOut(fold, nested, spread).surprise(), 1, 4)
     used = np.flatnonzero((weights + trust).any(axis=1))
-    squared_error = np.mean(nested**2, axis=0) + (weights**2 * unseen).sum(axis=0) + data.within
-    # A score of runs can tell how large the error is, but hardly where it lies.
-    floor = min(20 / len(data.sites), 1) ** 2 * np.mean(nested**2, axis=0) * (not noisy)
+    validated = np.mean(nested**2, axis=0)
+    squared_error = validated + (weights**2 * unseen).sum(axis=0) + data.within
+    # Few runs can tell how large the error is, but hardly where it lies.
+    floor = min(20 / len(data.sites), 1) ** 2 * validated * (not noisy)
     output = data.y.reshape(len(data.y), -1).var(axis=0)
     return Blend(
         inputs=data.inputs,

@@ -16,6 +16,10 @@ from ._base import Fitted, Surrogate
 from ._prediction import Prediction
 
 
+def _as_one(variances: Float[Array, "k n m"], trust: Float[Array, "k m"]) -> Float[Array, "n m"]:
+    return (trust[:, None] * safe_sqrt(variances)).sum(axis=0) ** 2
+
+
 def blended_variance(
     means: Float[Array, "k n m"],
     variances: Float[Array, "k n m"],
@@ -24,8 +28,7 @@ def blended_variance(
 ) -> Float[Array, "n m"]:
     """The trusted members' variance, as if their errors were one, plus their disagreement."""
     apart = means - (weights[:, None] * means).sum(axis=0)[None]
-    shared = (trust[:, None] * safe_sqrt(variances)).sum(axis=0) ** 2
-    return shared + (weights[:, None] * apart**2).sum(axis=0)
+    return _as_one(variances, trust) + (weights[:, None] * apart**2).sum(axis=0)
 
 
 @storable
@@ -115,7 +118,7 @@ def _prediction(
         xp.stack([getattr(part, name) for part in parts]).reshape(shape)
         for name in ("mean", "variance", "noise_variance")
     )
-    noise = (trust[:, None] * safe_sqrt(noises)).sum(axis=0) ** 2
+    noise = _as_one(noises, trust)
     variance = xp.maximum(blended_variance(means, variances + noises, weights, trust) - noise, 0)
     return Prediction.of(
         (weights[:, None] * means).sum(axis=0),
