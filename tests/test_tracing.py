@@ -98,7 +98,26 @@ def compiled(x):
     return jnp.exp(-settings["gain"] * x[0])
 
 
-@pytest.mark.parametrize("function", [solved, compiled])
+class Holder:
+    @staticmethod
+    @jax.jit
+    def method(x):
+        return jnp.exp(-settings["gain"] * x[0])
+
+
+@jax.jit
+def imports(x):
+    from test_tracing import settings as imported
+
+    return jnp.exp(-imported["gain"] * x[0])
+
+
+WRAPPED = jax.jit(jax.vmap(lambda value: jnp.exp(-settings["gain"] * value)))
+
+
+@pytest.mark.parametrize(
+    "function", [solved, compiled, imports, lambda x: Holder().method(x), lambda x: WRAPPED(x)[0]]
+)
 def test_inner_caches_do_not_hide_an_edit(function):
     for gain in 1.0, 2.0:
         settings["gain"] = gain

@@ -77,6 +77,12 @@ def _decode(node: Any, archive: zipfile.ZipFile) -> Any:
     return value
 
 
+def as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f'path must be a file name such as "model.uq", not {type(path).__name__}.')
+    return Path(path).expanduser()
+
+
 def write(path: Path, value: Any) -> None:
     arrays: list[np.ndarray] = []
     description = {"format": "jaxuq", "version": FORMAT_VERSION, "value": _encode(value, arrays)}

@@ -106,6 +106,13 @@ def pad(array: Shaped[Array, "..."], size: int, axis: int = 0) -> Shaped[Array, 
     return backend(array).concatenate([array, np.zeros(shape, array.dtype)], axis=axis)
 
 
+def take_rows(rows: Array, chosen: list[int]) -> Array:
+    """Index rows, by a plain slice where they are adjacent, which XLA fuses better."""
+    if chosen == list(range(chosen[0], chosen[-1] + 1)):
+        return rows[chosen[0] : chosen[-1] + 1]
+    return rows[np.array(chosen)]
+
+
 def same_tree(a: Any, b: Any) -> bool:
     """Whether two pytrees are known to be equal; a traced leaf equals only itself."""
     (left, structure), (right, other) = jax.tree.flatten(a), jax.tree.flatten(b)

@@ -5,7 +5,9 @@ A kernel maps a block of rows to a pytree of arrays with one row each. It is its
 program and new values compile nothing.
 """
 
+import functools
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -27,7 +29,7 @@ Outcome = TypeVar("Outcome")
 _CPU_BLOCK = 256
 # Each size is one compilation. The last is the most that is ever evaluated in one call.
 CHUNK_SIZES = (1, 16, 256, 1024, 4096, 16384, 65536)
-_WORKERS = min(os.cpu_count() or 1, 8)
+WORKERS = min(os.cpu_count() or 1, 8)
 
 
 @dataclass(frozen=True)
@@ -40,24 +42,29 @@ class HostKernel:
         return self.function(rows)
 
 
-def _over_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def over_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."], most: int = CHUNK_SIZES[-1]) -> Any:
+    """Under a trace, `kernel` on at most `most` rows at a time."""
     count = len(rows)
-    block = _CPU_BLOCK if jax.default_backend() == "cpu" else CHUNK_SIZES[-1]
+    block = min(most, _CPU_BLOCK) if on_cpu() else most
     if count <= block:
         return kernel(rows)
-    blocks = _repeat_last(rows, -(-count // block) * block, jnp).reshape(-1, block, *rows.shape[1:])
+    blocks = repeat_last(rows, -(-count // block) * block, jnp).reshape(-1, block, *rows.shape[1:])
     return jax.tree.map(
         lambda part: part.reshape(len(blocks) * block, *part.shape[2:])[:count],
         jax.lax.map(kernel, blocks),
     )
 
 
-_map_blocks = jax.jit(_over_blocks)
+_map_blocks = jax.jit(over_blocks)
 # XLA leaves half of an AVX-512 register unused unless told. Only an outermost jit takes options.
-_map_blocks_at_once = jax.jit(_over_blocks, compiler_options={"xla_cpu_prefer_vector_width": 512})
+_map_blocks_at_once = jax.jit(over_blocks, compiler_options={"xla_cpu_prefer_vector_width": 512})
 
 
-def _repeat_last(rows: Any, size: int, xp: Any) -> Any:
+def repeat_last(rows: Any, size: int, xp: Any) -> Any:
     # A real row, since zeros may lie outside the model's domain and poison gradients.
     if len(rows) == size:
         return rows
@@ -75,22 +82,22 @@ def evaluate_chunk(kernel: Kernel, rows: Shaped[np.ndarray, "n ..."], size: int)
     """One call on at most `size` concrete rows, returned on the host."""
     if isinstance(kernel, HostKernel):
         return kernel(rows)
-    padded = _map_blocks_at_once(kernel, _repeat_last(rows, size, np))
+    padded = _map_blocks_at_once(kernel, repeat_last(rows, size, np))
     return jax.tree.map(lambda part: np.asarray(part)[: len(rows)], padded)
 
 
 def in_parallel(
-    task: Callable[[Item], Outcome], items: Sequence[Item], kernel: Kernel
+    task: Callable[[Item], Outcome], items: Sequence[Item], kernel: Kernel | None
 ) -> Iterator[Outcome]:
     """Tasks that call `kernel`, in order and a few ahead: XLA gives each loop a single core."""
     if len(items) == 1 or isinstance(kernel, HostKernel):
         yield from map(task, items)
         return
     pending: deque[Future[Outcome]] = deque()
-    with ThreadPoolExecutor(_WORKERS) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         for item in items:
             pending.append(pool.submit(task, item))
-            if len(pending) > _WORKERS:
+            if len(pending) > WORKERS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -126,3 +133,41 @@ def _on_accelerator(rows: Array) -> bool:
 def under_a_trace(*values: Any) -> bool:
     """Whether a compiled call would return tracers: under jit it does for any `values`."""
     return is_traced(values) or is_traced(jax.device_put(0.0))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _leading_blocks(block: int, kernel: Kernel, rows: Array, blocks: Array) -> Array:
+    def fill(number: Array, results: Array) -> Array:
+        part = kernel(jax.lax.dynamic_slice_in_dim(rows, number * block, block))
+        return jax.lax.dynamic_update_slice_in_dim(results, part, number * block, 0)
+
+    one = jax.eval_shape(kernel, rows[:block])
+    return jax.lax.fori_loop(0, blocks, fill, jnp.zeros((len(rows), *one.shape[1:]), one.dtype))
+
+
+class Repeated:
+    """A kernel that is called many times, on any number of rows, and compiled only once.
+
+    It runs `block` rows at a time and at most `most` in a call. Slow calls share the cores.
+    """
+
+    def __init__(self, kernel: Kernel, block: int, most: int) -> None:
+        self._kernel, self._block, self._most = kernel, block if on_cpu() else most, most
+        self._seconds_a_block = 0.0
+
+    def __call__(self, rows: Shaped[np.ndarray, "n ..."]) -> np.ndarray:
+        if isinstance(self._kernel, HostKernel):
+            return self._kernel(rows)
+        blocks = -(-len(rows) // self._block)
+        shared = on_cpu() and blocks * self._seconds_a_block > 1e-3
+        size = min(-(-blocks // (WORKERS if shared else 1)) * self._block, self._most)
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        results = in_parallel(self._once, parts, self._kernel) if shared else map(self._once, parts)
+        return np.concatenate(list(results))
+
+    def _once(self, rows: np.ndarray) -> np.ndarray:
+        start, blocks = time.perf_counter(), -(-len(rows) // self._block)
+        padded = repeat_last(rows, self._most, np)
+        results = np.asarray(_leading_blocks(self._block, self._kernel, padded, blocks))
+        self._seconds_a_block = (time.perf_counter() - start) / blocks
+        return results[: len(rows)]

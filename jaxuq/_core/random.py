@@ -1,15 +1,18 @@
 """Keys, and a stream of uniforms in which each value depends on its index alone."""
 
-from typing import TypeAlias
+import math
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jaxtyping import Float, UInt64
+from jax.extend.random import define_prng_impl
+from jaxtyping import Float, UInt32, UInt64
 
 from .arrays import Array, is_traced
 from .errors import InputError
 
 Key: TypeAlias = int | Array
+_Word = np.uint64
 
 
 def _entropy(key: Key) -> list[int]:
@@ -55,11 +58,40 @@ def uniforms(
     This is SplitMix64 (Steele, Lea and Flood, 2014), which can jump to any position. JAX's own
     generator is indexed by shape, and on a CPU it costs more than evaluating a surrogate.
     """
-    word = np.uint64
-    position = index[None, :] * word(width) + np.arange(1, width + 1, dtype=word)[:, None]
-    bits = seed + position * word(0x9E3779B97F4A7C15)
-    bits = (bits ^ (bits >> word(30))) * word(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> word(27))) * word(0x94D049BB133111EB)
-    bits = bits ^ (bits >> word(31))
+    position = index[None, :] * _Word(width) + np.arange(1, width + 1, dtype=_Word)[:, None]
+    bits = _split_mix(seed, position)
     # 52 bits and a half keep both p and 1 - p exact and non-zero.
-    return (((bits >> word(12)).astype(np.int64).astype(np.float64) + 0.5) * 2.0**-52).T
+    return (((bits >> _Word(12)).astype(np.int64).astype(np.float64) + 0.5) * 2.0**-52).T
+
+
+def _split_mix(seed: UInt64[Array, ""], position: UInt64[Array, "*n"]) -> UInt64[Array, "*n"]:
+    bits = seed + position * _Word(0x9E3779B97F4A7C15)
+    bits = (bits ^ (bits >> _Word(30))) * _Word(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> _Word(27))) * _Word(0x94D049BB133111EB)
+    return bits ^ (bits >> _Word(31))
+
+
+def _words(key: UInt32[jax.Array, "2"], shape: tuple[int, ...]) -> Any:
+    seed = key[0].astype(_Word) << _Word(32) | key[1].astype(_Word)
+    return _split_mix(seed, np.arange(1, math.prod(shape) + 1, dtype=_Word).reshape(shape))
+
+
+def _halves(words: UInt64[Array, "*n"]) -> UInt32[jax.Array, "*n 2"]:
+    return jax.numpy.stack([words >> _Word(32), words], axis=-1).astype(np.uint32)
+
+
+_SPLIT_MIX = define_prng_impl(
+    key_shape=(2,),
+    seed=_halves,
+    split=lambda key, shape: _halves(_words(key, shape)),
+    random_bits=lambda key, width, shape: _words(key, shape).astype(f"uint{width}"),
+    fold_in=lambda key, data: _halves(_split_mix(_words(key, ()), jax.numpy.uint64(data))),
+    name="jaxuq_split_mix",
+)
+
+
+def light_key(seed: UInt64[Array, ""], index: Any) -> Array:
+    """Key number `index` of a stream. On a CPU, JAX's own keys take most of a step of NUTS."""
+    return jax.random.wrap_key_data(
+        _halves(_split_mix(seed, jax.numpy.uint64(index))), impl=_SPLIT_MIX
+    )

@@ -33,14 +33,17 @@ class Result(eqx.Module):
     def _title(self) -> str:
         return type(self).__name__
 
+    def _remarks(self) -> list[str]:
+        return [f"Note: {note}" for note in self.notes]
+
     def __repr__(self) -> str:
         if is_traced(self):
             return f"{type(self).__name__}(traced)"
         table = self.to_pandas().to_string(**_TABLE_STYLE)
-        return "\n".join([self._title(), table, *(f"Note: {note}" for note in self.notes)])
+        return "\n".join([self._title(), table, *self._remarks()])
 
     def _repr_html_(self) -> str:
-        notes = "".join(f"<p>Note: {html.escape(note)}</p>" for note in self.notes)
+        notes = "".join(f"<p>{html.escape(remark)}</p>" for remark in self._remarks())
         table = self.to_pandas().to_html(**_TABLE_STYLE)
         return f"<p><b>{html.escape(self._title())}</b></p>{table}{notes}"
 

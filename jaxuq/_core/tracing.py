@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from jaxtyping import Float
 from .arrays import Array, as_floats, is_traced
 from .errors import InputError
 from .evaluate import Kernel
+from .snapshot import snapshot
 
 _NOT_TRACEABLE = (
     jax.errors.ConcretizationTypeError,
@@ -26,8 +28,9 @@ _NOT_TRACEABLE = (
 
 
 # Part of the key of all JAX's caches. A new value keeps an inner scan, jit or diffrax solve from
-# reusing a trace that was made before a global was edited.
-_TRACE_NUMBER = jax.make_user_context(0)
+# reusing a trace that was made before a global was edited. It stays the same if nothing was,
+# since the constants that diffrax folds while tracing would otherwise be compiled again.
+_TRACE_STATE = jax.make_user_context(0)
 _TRACES = itertools.count(1)
 
 
@@ -47,13 +50,22 @@ class BlackBox:
             raise InputError("A BlackBox cannot be used under jit, vmap or grad.")
         points = np.array(x, dtype=float, ndmin=2)  # a copy, which the function may overwrite
         results = self.function(points) if self.vectorized else [self.function(p) for p in points]
-        values = as_floats("The model's output", results)
+        values = as_floats("The model's output", results if self.vectorized else _alike(results))
         if values.shape[:1] != points.shape[:1]:
             raise InputError(
                 f"A vectorized BlackBox must return one row a point, but {len(points)} points "
                 f"gave shape {values.shape}."
             )
         return values if np.ndim(x) == 2 else values[0]
+
+
+def _alike(results: list[Any]) -> list[Any]:
+    """A lone NaN may stand for a whole failed output."""
+    shaped = next((result for result in results if not isinstance(result, float)), 0.0)
+    return [
+        np.full(np.shape(shaped), r) if isinstance(r, float) and not math.isfinite(r) else r
+        for r in results
+    ]
 
 
 def checked(solution: Any) -> Any:
@@ -72,7 +84,11 @@ class _Program:
     jaxpr: Any = field(compare=False)
 
     def __call__(self, constants: list[Array], rows: Array) -> Array:
-        return jax.vmap(lambda row: jax.core.eval_jaxpr(self.jaxpr, constants, row)[0])(rows)
+        def at(row: Array) -> Array:
+            return jax.core.eval_jaxpr(self.jaxpr, constants, row)[0]
+
+        # Even for one row, vmap would make a solver's loop copy its whole state at every step.
+        return jnp.asarray(at(rows[0]))[None] if len(rows) == 1 else jax.vmap(at)(rows)
 
 
 def _unprinted(value: Any) -> Iterator[Any]:
@@ -137,16 +153,23 @@ def _check_indexing(jaxpr: Any, shape: tuple[int, ...]) -> None:
                 raise IndexError(f"index {int(index)} is out of bounds")
 
 
-def trace(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Kernel:
-    """The kernel that applies `function`, as it is now, to each row of the given shape."""
+def trace(
+    function: Callable[[Any], Any], shape: tuple[int, ...], differentiated: bool = True
+) -> Kernel:
+    """The kernel that applies `function`, as it is now, to each row of the given shape.
+
+    Tracing is much quicker if the caller promises that it is never `differentiated`.
+    """
     if not callable(function):
         raise InputError(f"model must be a function or a surrogate, not {type(function).__name__}.")
     point = jax.ShapeDtypeStruct(shape, float)
     try:
-        with _TRACE_NUMBER(next(_TRACES)):
+        with _TRACE_STATE(snapshot(function) or next(_TRACES)):
             closed = jax.make_jaxpr(lambda x: as_floats("The model's output", function(x)))(point)
             fingerprint = _fingerprint(closed)
-            if "custom_jvp" in fingerprint[0] or "custom_vjp" in fingerprint[0]:
+            if differentiated and (
+                "custom_jvp" in fingerprint[0] or "custom_vjp" in fingerprint[0]
+            ):
                 fingerprint += _derivative_fingerprint(closed, point)
         _check_indexing(closed.jaxpr, shape)
     except (*_NOT_TRACEABLE, TypeError, IndexError) as error:

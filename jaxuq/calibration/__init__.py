@@ -1,8 +1,52 @@
 """Bayesian calibration."""
 
 from ._calibrate import calibrate
-from ._likelihood import GaussianNoise
-from ._nuts import NUTS
+from ._evidence import BayesFactors, bayes_factors
+from ._likelihood import (
+    Discrepancy,
+    Experiment,
+    GaussianNoise,
+    Likelihood,
+    LogNormalNoise,
+    StudentNoise,
+)
+from ._mcmc import mcmc
+from ._optimum import Optimum
 from ._posterior import Posterior
+from ._predictive import Predictive
+from ._samplers import (
+    DRAM,
+    HMC,
+    MAP,
+    NUTS,
+    SMC,
+    AdaptiveMetropolis,
+    LeastSquares,
+    MetropolisHastings,
+    NestedSampling,
+)
 
-__all__ = ["NUTS", "GaussianNoise", "Posterior", "calibrate"]
+__all__ = [
+    "DRAM",
+    "HMC",
+    "MAP",
+    "NUTS",
+    "SMC",
+    "AdaptiveMetropolis",
+    "BayesFactors",
+    "Discrepancy",
+    "Experiment",
+    "GaussianNoise",
+    "LeastSquares",
+    "Likelihood",
+    "LogNormalNoise",
+    "MetropolisHastings",
+    "NestedSampling",
+    "Optimum",
+    "Posterior",
+    "Predictive",
+    "StudentNoise",
+    "bayes_factors",
+    "calibrate",
+    "mcmc",
+]

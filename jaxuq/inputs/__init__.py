@@ -12,7 +12,7 @@ from ._closed_form import (
     Uniform,
     Weibull,
 )
-from ._copula import GaussianCopula, rank_scores
+from ._copula import GaussianCopula, correlation_matrix, rank_scores
 from ._density import FEW_LEVELS, KernelDensity, compressed_scale, is_constant
 from ._discrete import Constant, Discrete
 from ._foreign import as_marginal
@@ -48,6 +48,7 @@ __all__ = [
     "check_inputs",
     "column_labels",
     "compressed_scale",
+    "correlation_matrix",
     "is_constant",
     "rank_scores",
 ]

@@ -20,7 +20,7 @@ from ._points import as_rows, column_labels
 _SIGNIFICANCE = 0.01
 
 
-def _correlation_matrix(value: Any, kind: str = "correlation") -> Float[Array, "d d"]:
+def correlation_matrix(value: Any, kind: str = "correlation") -> Float[Array, "d d"]:
     matrix = as_floats(kind, value)
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"The {kind} matrix must be square, not shape {matrix.shape}.")
@@ -54,7 +54,7 @@ class GaussianCopula(eqx.Module):
 
     def __init__(self, correlation: Any, labels: Sequence[str] | None = None) -> None:
         self.labels = _labels(correlation) if labels is None else tuple(labels)
-        self.correlation = _correlation_matrix(correlation)
+        self.correlation = correlation_matrix(correlation)
         if not is_traced(correlation):
             least = np.linalg.eigvalsh(self.correlation)[0]
             if least < 1e-12:
@@ -67,14 +67,14 @@ class GaussianCopula(eqx.Module):
     @classmethod
     def from_spearman(cls, correlation: Any) -> "GaussianCopula":
         """The copula with these rank correlations."""
-        ranks = _correlation_matrix(correlation, "Spearman correlation")
+        ranks = correlation_matrix(correlation, "Spearman correlation")
         return cls(2 * backend(ranks).sin(np.pi / 6 * ranks), _labels(correlation))
 
     @classmethod
     def from_pearson(cls, correlation: Any, marginals: Any) -> "GaussianCopula":
         """The copula that gives `marginals` (a dict, list or `Inputs`) these correlations."""
         target, labels = (
-            _correlation_matrix(correlation, "Pearson correlation"),
+            correlation_matrix(correlation, "Pearson correlation"),
             _labels(correlation),
         )
         if hasattr(marginals, "marginals"):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, as_floats, backend, is_traced
+from jaxuq._core.arrays import Array, as_floats, backend, is_traced, take_rows
 from jaxuq._core.errors import InputError, check_type, listing
 
 from ._copula import GaussianCopula
@@ -79,6 +79,11 @@ class Inputs(eqx.Module):
             i for i, marginal in enumerate(self.marginals) if not isinstance(marginal, Constant)
         ]
 
+    @property
+    def independent(self) -> "Inputs":
+        """The same marginals without a copula."""
+        return Inputs(dict(zip(self.names, self.marginals, strict=True)))
+
     def subset(self, names: Sequence[str]) -> "Inputs":
         """The joint distribution of these inputs alone, in this order."""
         kept = np.array([self.index(name) for name in names], dtype=int)
@@ -136,20 +141,13 @@ class Inputs(eqx.Module):
         parts = []
         for members in kinds.values():
             stacked = jax.tree.map(_stack, *(self.marginals[column] for column in members))
-            parts.append(jax.vmap(method)(stacked, _take(columns, members)))
+            parts.append(jax.vmap(method)(stacked, take_rows(columns, members)))
         order = np.argsort([column for members in kinds.values() for column in members])
-        return jnp.moveaxis(_take(jnp.concatenate(parts), order.tolist()), 0, -1)
+        return jnp.moveaxis(take_rows(jnp.concatenate(parts), order.tolist()), 0, -1)
 
 
 def _stack(*leaves: Any) -> Array:
     return backend(leaves).stack(leaves)
-
-
-def _take(rows: Array, chosen: list[int]) -> Array:
-    """Index rows, by a plain slice where they are adjacent, which XLA fuses better."""
-    if chosen == list(range(chosen[0], chosen[-1] + 1)):
-        return rows[chosen[0] : chosen[-1] + 1]
-    return rows[np.array(chosen)]
 
 
 def check_inputs(inputs: Any) -> None:

@@ -1,7 +1,6 @@
 """Saving and loading."""
 
 import os
-from pathlib import Path
 from typing import Any
 
 from jaxuq._core import archive
@@ -13,15 +12,9 @@ from jaxuq.surrogates import Surrogate
 _SAVED = Surrogate, Inputs, Posterior
 
 
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f'path must be a file name such as "model.uq", not {type(path).__name__}.')
-    return Path(path).expanduser()
-
-
 def save(path: str | os.PathLike[str], value: Surrogate | Inputs | Posterior) -> None:
     """Write a surrogate, inputs or a posterior. If that fails, any old file is left whole."""
-    path = _as_path(path)
+    path = archive.as_path(path)
     if not isinstance(value, _SAVED):
         raise InputError(
             f"save takes a surrogate, inputs or a posterior, not {type(value).__name__}."
@@ -31,7 +24,7 @@ def save(path: str | os.PathLike[str], value: Surrogate | Inputs | Posterior) ->
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Read what `save` wrote. A file holds data alone, so loading one runs no code."""
-    value = archive.read(_as_path(path))
+    value = archive.read(archive.as_path(path))
     if not isinstance(value, _SAVED):
         raise InputError(f"{path} holds no surrogate, inputs or posterior.")
     return value

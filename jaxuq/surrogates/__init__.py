@@ -4,7 +4,7 @@ from ._auto import Auto
 from ._base import Fitted, Method, Surrogate
 from ._blend import Blend
 from ._chaos import PolynomialChaos
-from ._derived import output_shape
+from ._derived import linearised, output_shape
 from ._fit import fit
 from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
 from ._metrics import Validation, validate
@@ -30,6 +30,7 @@ __all__ = [
     "Validation",
     "fit",
     "in_output_order",
+    "linearised",
     "output_shape",
     "validate",
 ]

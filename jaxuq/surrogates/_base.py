@@ -59,6 +59,11 @@ class Surrogate(eqx.Module):
         return 0
 
     @property
+    def is_stochastic(self) -> bool:
+        """Whether `noise_variance` is known to be new in every run, and not a lack of fit."""
+        return False
+
+    @property
     def simplest(self) -> "Surrogate":
         """One with the same mean: this one, or the only member of a blend."""
         return self

@@ -57,6 +57,10 @@ class Blend(Fitted):
         return self.members[0].simplest if len(self.members) == 1 else self
 
     @property
+    def is_stochastic(self) -> bool:
+        return all(member.is_stochastic for member in self.members)
+
+    @property
     def work(self) -> int:
         return sum(member.work for member in self.members)
 

@@ -126,7 +126,7 @@ class Mapped(_Derived):
         return Partial(_compose, self._traced(), self.base.mean_kernel())
 
     def prediction_kernel(self) -> Kernel:
-        return Partial(_linearised, self._traced(), self.base.prediction_kernel())
+        return Partial(_compose_prediction, self._traced(), self.base.prediction_kernel())
 
     def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
         return self.base.is_outside(x)
@@ -144,7 +144,13 @@ def _compose(outer: Kernel, inner: Kernel, x: Float[Array, "n d"]) -> Array:
     return outer(inner(x).astype(float))
 
 
-def _linearised(function: Kernel, predict: Kernel, x: Float[Array, "n d"]) -> Prediction:
+def _compose_prediction(outer: Kernel, inner: Kernel, x: Float[Array, "n d"]) -> Prediction:
+    return linearised(outer, inner(x))
+
+
+def linearised(function: Kernel, predictions: Prediction) -> Prediction:
+    """`function` of each prediction, with its uncertainty carried to first order."""
+
     def at_point(before: Prediction) -> Prediction:
         mean, pull_back = jax.vjp(lambda y: function(y[None])[0], before.mean.astype(float))
         total = (before.variance + before.noise_variance).ravel()
@@ -168,4 +174,4 @@ def _linearised(function: Kernel, predict: Kernel, x: Float[Array, "n d"]) -> Pr
         )
         return Prediction(mean, epistemic, noise, shared.reshape(*mean.shape, -1), before.outside)
 
-    return jax.vmap(at_point)(predict(x))
+    return jax.vmap(at_point)(predictions)

@@ -7,7 +7,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
 from jaxuq import polynomials
 from jaxuq._core.arrays import Array, first_bad_row, is_traced, same_tree
@@ -29,7 +29,11 @@ class Subject:
     """A model bound to the inputs under which it is analysed, and to a policy for failures."""
 
     def __init__(
-        self, model: Any, inputs: Inputs | None, on_failure: str | float = "raise"
+        self,
+        model: Any,
+        inputs: Inputs | None,
+        on_failure: str | float = "raise",
+        differentiated: bool = True,
     ) -> None:
         require_float64()
         if inputs is None and isinstance(model, Surrogate):
@@ -50,7 +54,7 @@ class Subject:
         elif isinstance(model, BlackBox):
             self.kernel = HostKernel(model)
         else:
-            self.kernel = trace(model, (len(inputs),))
+            self.kernel = trace(model, (len(inputs),), differentiated)
 
     @property
     def is_black_box(self) -> bool:
@@ -67,7 +71,14 @@ class Subject:
     def share_outside(self, x: Float[Array, "n d"]) -> float | None:
         if self.surrogate is None:
             return None
-        return float(np.mean(self.surrogate.is_outside(np.asarray(x)[:, self._columns])))
+        return float(np.mean(self.is_outside(np.asarray(x))))
+
+    def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
+        assert self.surrogate is not None
+        return self.surrogate.is_outside(self.in_surrogate_order(x))
+
+    def in_surrogate_order(self, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+        return x[:, self._columns]
 
     def _reordered(self, kernel: Kernel) -> Kernel:
         in_order = (np.diff(self._columns) == 1).all()

@@ -119,7 +119,7 @@ class GaussianProcess(Fitted):
         return sum(component.process.centres.size for component in self.components)
 
     @property
-    def _has_noise_model(self) -> bool:
+    def is_stochastic(self) -> bool:
         return any(component.structure.noise_model for component in self.components)
 
     def _outputs_by_block(self) -> list[Int[Array, " _"]]:
@@ -145,7 +145,7 @@ class GaussianProcess(Fitted):
         """For each row of the fit, the prediction without its site, at the fitted settings."""
         site = self.runs.site_of_row
         mean, variance, noise = self.runs.left_out[:, site]
-        if self._has_noise_model:  # from the noise of a site's mean to that of one row
+        if self.is_stochastic:  # from the noise of a site's mean to that of one row
             share = (
                 self.runs.weights / segment_sum(self.runs.weights, site, len(self.runs.sites))[site]
             )
@@ -224,7 +224,7 @@ class GaussianProcess(Fitted):
                 calibration,
                 centre=means.mean(axis=0),
                 output=output,
-                within=within * (not self._has_noise_model),
+                within=within * (not self.is_stochastic),
             ),
         )
 

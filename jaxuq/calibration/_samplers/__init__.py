@@ -1,0 +1,23 @@
+"""The methods that `calibrate` and `mcmc` take."""
+
+from ._base import Job, Outcome, Sampler
+from ._hamiltonian import HMC, NUTS
+from ._nested import NestedSampling
+from ._optimise import MAP, LeastSquares
+from ._smc import SMC
+from ._walk import DRAM, AdaptiveMetropolis, MetropolisHastings
+
+__all__ = [
+    "DRAM",
+    "HMC",
+    "MAP",
+    "NUTS",
+    "SMC",
+    "AdaptiveMetropolis",
+    "Job",
+    "LeastSquares",
+    "MetropolisHastings",
+    "NestedSampling",
+    "Outcome",
+    "Sampler",
+]
