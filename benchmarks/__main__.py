@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from . import accuracy, analyses, auto, kriging, pce, stochastic
+from . import accuracy, analyses, auto, calibration, kriging, pce, stochastic
 
 GROUPS = (
     pce.GROUPS
@@ -16,6 +16,7 @@ GROUPS = (
     | kriging.GROUPS
     | auto.GROUPS
     | stochastic.GROUPS
+    | calibration.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
@@ -31,6 +32,10 @@ packages = ", ".join(
         "gpjax",
         "smt",
         "scikit-learn",
+        "numpyro",
+        "blackjax",
+        "emcee",
+        "dynesty",
     )
 )
 print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}; {packages}")

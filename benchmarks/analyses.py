@@ -1,11 +1,8 @@
-"""Designs, Monte Carlo, Sobol indices by sampling, and calibration."""
+"""Designs, Monte Carlo, and Sobol indices by sampling."""
 
 from functools import partial
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import numpyro
 import openturns as ot
 from SALib.analyze import sobol as salib_analysis
 from SALib.sample import sobol as salib_design
@@ -76,41 +73,8 @@ def sobol():
         compare(f"{n:,} base points", ours, errors[0], "SALib", theirs, errors[1])
 
 
-def calibration():
-    """A decay curve and its noise, 4 chains of 1,000 draws. The measure is the least bulk ESS."""
-    comparison_header("ESS")
-    t = np.linspace(0, 5, 40)
-
-    def curve(x):
-        return x[0] * jnp.exp(-x[1] * t) + x[2]
-
-    observed = np.asarray(curve([3.0, 0.7, 1.0])) + 0.05 * np.random.default_rng(0).normal(size=40)
-    prior = uq.Inputs({name: uq.Uniform(0, 10) for name in ("size", "rate", "floor")})
-
-    def program():
-        x = numpyro.sample("x", numpyro.distributions.Uniform(jnp.zeros(3), 10))
-        std = numpyro.sample("std", numpyro.distributions.HalfNormal(1))
-        numpyro.sample("y", numpyro.distributions.Normal(curve(x), std), obs=observed)
-
-    def peer(key):
-        options = {"num_warmup": 1000, "num_samples": 1000, "num_chains": 4, "progress_bar": False}
-        sampler = numpyro.infer.MCMC(
-            numpyro.infer.NUTS(program, dense_mass=True), chain_method="vectorized", **options
-        )
-        sampler.run(key)
-        return jnp.dstack([*sampler.get_samples(group_by_chain=True).values()])
-
-    noise = uq.GaussianNoise(uq.HalfNormal(1))
-    ours = timed(partial(uq.calibrate, curve, prior, observed, noise, key=0))
-    for name, run in ("numpyro", peer), ("numpyro in jit", jax.jit(peer)):
-        theirs = timed(partial(run, jax.random.key(0)))
-        ess = numpyro.diagnostics.effective_sample_size(np.asarray(theirs.result)).min()
-        compare("3 inputs", ours, f"{ours.result.ess.min():.0f}", name, theirs, f"{ess:.0f}")
-
-
 GROUPS = {
     "designs": designs,
     "monte-carlo": monte_carlo,
     "sobol": sobol,
-    "calibration": calibration,
 }

@@ -159,7 +159,46 @@ def test_chains_in_separate_modes_warn_and_name_the_remedy():
 
 def test_a_mode_that_no_chain_visits_is_a_warning():
     with pytest.warns(uq.UQWarning, match="No chain visited the mode at u1 = -0.99"):
-        assert not uq.calibrate(*SQUARE, uq.NUTS(), key=0, initial={"u1": 1.0}).converged
+        assert not uq.calibrate(*SQUARE, uq.NUTS(), key=0, initial={"u1": [1, 1.1]}).converged
+
+
+def test_a_start_in_a_false_mode_is_left_or_reported():
+    times = np.linspace(0, 10, 40)
+    wave = (
+        lambda x: jnp.sin(x[0] * times),
+        uniforms(1, 0.5, 5),
+        np.sin(3 * times),
+        uq.GaussianNoise(0.1),
+    )
+    assert uq.calibrate(*wave, key=0, initial=[1.0]).mean[0] == pytest.approx(3, abs=0.01)
+    with pytest.warns(uq.UQWarning, match="No chain visited the mode at x1 = [23]"):
+        uq.calibrate(*wave, key=0, initial=[[1.0], [1.01]])
+
+
+def test_a_rounded_output_hides_no_mode():
+    model = uq.BlackBox(lambda x: np.round(np.c_[x[:, 0] ** 2, x[:, 1]], 2), vectorized=True)
+    prior = uq.Inputs({"a": uq.Normal(0.3, 1), "b": uq.Normal(0, 1)})
+    posterior = uq.calibrate(model, prior, [4, 1], uq.GaussianNoise(0.02), key=0)
+    assert (posterior["a"] > 0).mean() == pytest.approx(1 / (1 + np.exp(-1.2)), abs=0.04)
+
+
+@pytest.mark.parametrize("sampler", [uq.SMC(), uq.MAP(), uq.DRAM()], ids=repr)
+def test_data_far_in_the_priors_tail(sampler):
+    prior = uq.Inputs({"a": uq.HalfNormal(1)})
+    with pytest.warns(uq.UQWarning, match="Check the units"):
+        posterior = uq.calibrate(lambda x: x[0], prior, 50, uq.GaussianNoise(0.1), sampler, key=0)
+    assert posterior.mean[0] == pytest.approx(50 / 1.01, abs=0.02)
+
+
+def test_an_exact_fit_with_inferred_noise_is_named():
+    with pytest.raises(uq.InputError, match="noise_std sinks to zero"):
+        uq.calibrate(
+            lambda x: x[0] * np.arange(20.0),
+            normals(1),
+            0.3 * np.arange(20),
+            uq.GaussianNoise(uq.HalfNormal(1)),
+            key=0,
+        )
 
 
 def test_by_default_separate_modes_are_weighed():

@@ -26,7 +26,7 @@ def test_a_run_that_is_cut_again_and_again_gives_identical_draws(sampler, tmp_pa
     whole, advance, calls = calibrate(sampler), type(sampler).advance, []
 
     def unreliable(self, job, target, state, most_steps):
-        calls.append(state.positions)
+        calls.append(state.landmarks)
         if len(calls) in (2, 4, 9, 30, 60):
             raise KeyboardInterrupt
         return advance(self, job, target, state, 173)
@@ -81,9 +81,9 @@ def test_a_finished_run_can_be_made_longer(tmp_path):
         ({"observed": (0.5, 1.1)}, "observed"),
         (
             {"observed": ((1.0, 0.5), (0.9, 0.2), (0.1, 0.7))},
-            "the model, the prior or the likelihood",
+            "the model or the likelihood",
         ),
-        ({"gain": 1.001}, "the model, the prior or the likelihood"),
+        ({"gain": 1.001}, "the model or the likelihood"),
         ({"key": 1}, "key"),
         ({"draws": 900}, "draws"),
         ({"sampler": uq.DRAM(shrink=0.5)}, "shrink"),
@@ -97,6 +97,45 @@ def test_another_runs_checkpoint_is_refused_and_kept(change, cause, tmp_path):
     with pytest.raises(uq.InputError, match=f"{cause} has changed"):
         calibrate(**options | change)
     assert options["path"].read_bytes() == before
+
+
+@pytest.mark.parametrize("sampler", [uq.MAP(), uq.DRAM(1.0)], ids=repr)
+def test_a_change_that_leaves_the_starting_point_alone_is_noticed(sampler, tmp_path):
+    def run(std=1.0, **options):
+        uq.mcmc(
+            lambda x: -((x[0] / std) ** 2),
+            [0],
+            sampler,
+            key=0,
+            checkpoint=tmp_path / "run.uq",
+            **options,
+        )
+
+    run()
+    for change, cause in ({"std": 10.0}, "likelihood"), ({"bounds": (-9, 9)}, "a bound"):
+        with pytest.raises(uq.InputError, match=f"{cause} has changed"):
+            run(**change)
+
+
+@pytest.mark.filterwarnings("ignore:Other optima")
+def test_a_black_box_loses_no_calls_during_the_search(tmp_path):
+    calls, fatal = [], 700
+
+    def model(x):
+        calls.append(x)
+        if len(calls) == fatal:
+            raise RuntimeError("the licence server is down")
+        return np.sin(x)
+
+    def run(path):
+        arguments = normals(3), np.zeros(3) + 0.2, uq.GaussianNoise(0.01), uq.MAP()
+        return uq.calibrate(uq.BlackBox(model), *arguments, key=0, checkpoint=path).optimum.point
+
+    with pytest.raises(RuntimeError, match="licence"):
+        run(tmp_path / "cut.uq")
+    resumed, both = run(tmp_path / "cut.uq"), len(calls)
+    assert_array_equal(resumed, run(tmp_path / "whole.uq"))
+    assert both - (len(calls) - both) < 256
 
 
 def test_other_files_are_not_overwritten(tmp_path):

@@ -17,7 +17,7 @@ POINT = np.array([0.7, 0.4])
 DATA = 1 + RNG.random((3, 5))
 USED = np.array([[1, 1, 0, 1, 0], [1, 0, 0, 1, 1], [1, 1, 0, 1, 1]], bool)
 CORRELATION = 0.6 ** abs(np.arange(5) - np.arange(5)[:, None])
-PRIOR = uq.HalfNormal(1)
+PRIOR = uq.Gamma(2, rate=2)
 
 
 def curve(x):
@@ -178,6 +178,13 @@ def test_a_surrogates_correlated_error_enters_by_default(rough):
     )
 
 
+def test_experiments_on_separate_outputs_share_no_error(rough):
+    model, mean, covariance = rough
+    parts = [uq.Experiment(mean + 0.01, mask=mask) for mask in np.eye(5)]
+    expected = stats.norm.logpdf(0.01, 0, (np.diag(covariance) + 1e-4) ** 0.5).sum()
+    assert log_likelihood(parts, G(0.01), model=model)[0] == pytest.approx(expected)
+
+
 def test_student_noise_averaged_over_a_surrogates_error(rough):
     model, mean, covariance = rough
     scale = 2 * covariance[0, 0] ** 0.5
@@ -187,6 +194,25 @@ def test_student_noise_averaged_over_a_surrogates_error(rough):
     assert log_likelihood(observed, uq.StudentNoise(scale), model=model)[0] == pytest.approx(
         expected, abs=0.2
     )
+
+
+def test_a_kinked_likelihood_is_widened_by_a_surrogates_error():
+    rng = np.random.default_rng(0)
+    model = fitted(lambda x: x[:, 0] + 0.2 * rng.normal(size=len(x)), normals(1), 200)
+    post = uq.calibrate(model, normals(1), 0.3, lambda p, y: -abs(p - y) / 0.005, uq.DRAM(), key=0)
+    assert post.std[0] == pytest.approx(0.2, rel=0.15)
+
+
+def test_masked_outputs_may_be_anything_and_a_likelihoods_nan_is_a_failure():
+    def model(x):
+        return jnp.array([x[0] / 2, jnp.nan, x[1]])
+
+    def own(predicted, observed):
+        return jnp.log(predicted - 0.3) - jax.scipy.special.logit(observed) ** 2
+
+    observed = uq.Experiment([0.5, np.nan, 0.5], mask=[1, 0, 1])
+    assert log_likelihood(observed, own, model=model)[0] == pytest.approx(np.log(0.05 * 0.1))
+    assert np.isnan(log_likelihood(observed, own, model=lambda x: model(x / 2))[0])
 
 
 def test_copies_of_an_experiment_do_not_average_a_surrogates_error_out():

@@ -62,6 +62,33 @@ def test_least_squares_keeps_to_its_bounds():
     assert post.draws.min() >= 0 and post.optimum.std[2] > 1e-3
 
 
+@pytest.mark.parametrize("digits", [4, 7])
+def test_a_black_box_with_few_digits_has_the_same_covariance(digits):
+    arguments = (
+        uniforms(3, 0, 5),
+        decay(np.array([3, 0.7, 1])) + 0.05 * ERRORS,
+        uq.GaussianNoise(0.05),
+        uq.MAP(),
+    )
+    rounded = uq.BlackBox(lambda x: np.round(x[0] * np.exp(-x[1] * TIMES) + x[2], digits))
+    exact, rough = (uq.calibrate(model, *arguments, key=0).optimum for model in (decay, rounded))
+    assert abs((rough.point - exact.point) / exact.std).max() < 0.2
+    assert_allclose(rough.std, exact.std, rtol=0.05)
+
+
+def test_draws_in_a_corner_do_not_pile_up_on_it():
+    with pytest.warns(uq.UQWarning, match="on a bound"):
+        post = uq.calibrate(
+            lambda x: x, uniforms(12), np.full(12, -0.01), uq.GaussianNoise(0.1), uq.MAP(), key=0
+        )
+    assert_allclose(post.mean, 0.1 * (2 / np.pi) ** 0.5, rtol=0.05)
+
+
+def test_a_wall_beside_the_optimum_is_a_warning():
+    with pytest.warns(uq.UQWarning, match="far from normal"):
+        uq.mcmc(lambda x: jnp.where(x[0] > 0, -((x[0] - 0.1) ** 2), -jnp.inf), [1], uq.MAP(), key=0)
+
+
 def test_many_starts_find_the_best_of_many_optima():
     prior, observed = uq.Inputs({"frequency": uq.Uniform(0, 20)}), np.sin(13 * TIMES) + 0.1 * ERRORS
     post = uq.calibrate(

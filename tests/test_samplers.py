@@ -212,6 +212,32 @@ def test_plateaus_and_failures_count_in_the_evidence(sampler):
     assert_allclose(shares, [0, *masses / masses.sum()], atol=0.03)
 
 
+@pytest.mark.parametrize("sampler", POPULATIONS, ids=name)
+def test_without_a_prior_heavy_tails_and_far_modes_are_found(sampler):
+    post = uq.mcmc(lambda x: jax.scipy.stats.cauchy.logpdf(x[0]), [0], sampler, key=0)
+    assert abs(post.log_evidence) < 0.03 and (abs(post.draws) > 12.7).mean() == pytest.approx(
+        0.05, abs=0.015
+    )
+    post = uq.mcmc(lambda x: -((abs(x[0]) - 10) ** 2) / 2, [9], sampler, key=0)
+    assert post.log_evidence == pytest.approx(np.log(8 * np.pi) / 2, abs=0.03)
+
+
+def test_absurd_models_in_the_prior_do_not_bias_the_stages(monkeypatch):
+    monkeypatch.setattr("jaxuq.calibration._samplers._population.bridge", lambda *_: (0.0, np.inf))
+    prior, growth = uq.Inputs({"rate": uq.Uniform(0, 5)}), lambda x: jnp.exp(60 * x[0])
+    post = uq.calibrate(growth, prior, 100, uq.GaussianNoise(1), uq.SMC(), key=0)
+    assert post.log_evidence == pytest.approx(-np.log(5 * 60 * 100), abs=0.25)
+
+
+@pytest.mark.parametrize(
+    "density", [lambda x: x @ x, lambda x: -(x.sum() ** 2), lambda x: -(x[0] ** 2)]
+)
+def test_a_density_without_an_integral_is_refused(density):
+    for sampler in uq.SMC(), uq.MAP():
+        with pytest.raises(uq.InputError, match="no finite integral"):
+            uq.mcmc(density, [0.1, 0.0], sampler, key=0)
+
+
 def test_nested_sampling_finds_a_spike_on_a_slab():
     def log_likelihood(x, _):
         parts = (jax.scipy.stats.norm.logpdf(x, m, s).sum() for m, s in ((0.05, 0.01), (0, 0.15)))

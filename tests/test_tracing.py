@@ -1,3 +1,4 @@
+import functools
 import math
 
 import diffrax
@@ -5,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.constants
 from helpers import fitted, uniforms
 
 import jaxuq as uq
@@ -115,12 +117,28 @@ def imports(x):
 WRAPPED = jax.jit(jax.vmap(lambda value: jnp.exp(-settings["gain"] * value)))
 
 
+@functools.cache
+def factory():
+    return jax.jit(lambda x: jnp.exp(-settings["gain"] * x[0]))
+
+
 @pytest.mark.parametrize(
-    "function", [solved, compiled, imports, lambda x: Holder().method(x), lambda x: WRAPPED(x)[0]]
+    "function",
+    [
+        *(solved, compiled, imports),
+        lambda x: Holder().method(x),
+        lambda x: WRAPPED(x)[0],
+        lambda x: factory()(x),
+        jax.jit(lambda x: jnp.exp(-scipy.constants.g * x[0])),
+        jax.jit(lambda x: jnp.exp(-np.loadtxt("gain.txt") * x[0])),
+    ],
 )
-def test_inner_caches_do_not_hide_an_edit(function):
+def test_inner_caches_do_not_hide_an_edit(function, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     for gain in 1.0, 2.0:
         settings["gain"] = gain
+        monkeypatch.setattr(scipy.constants, "g", gain)
+        np.savetxt("gain.txt", [gain])
         assert mean_of(function) == pytest.approx(-np.expm1(-gain) / gain, rel=1e-3)
     assert trace(function, (1,)).func == trace(function, (1,)).func
 

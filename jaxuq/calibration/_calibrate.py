@@ -20,6 +20,8 @@ from ._target import Problem
 
 # In normal scores. A noise sinks to zero if the model can pass through every measurement.
 _LEAST_NOISE = -2.5
+# In normal scores. Tabulated priors end at 12.
+_REMOTE = 11
 
 
 def calibrate(
@@ -64,6 +66,11 @@ def _problem(joint: Joint, initial: Any) -> Problem:
         np.array([marginal.support for marginal in prior.marginals], float).T,
         initial,
         np.where(is_noise & interpolates, _LEAST_NOISE, -np.inf),
+        np.where(
+            is_noise,
+            np.minimum(1e-11 * joint.largest, 1e-6 * joint.medians[whole.varying]),
+            -np.inf,
+        ),
         joint.measurements,
         frozenset(joint.noise_names),
         joint.data_digest(),
@@ -80,6 +87,7 @@ def _completed(joint: Joint, posterior: Posterior, outcome: Outcome) -> Posterio
         return whole
 
     flat, narrowing = posterior.draws.reshape(-1, len(varying)), outcome.narrowing
+    independent = np.inf if narrowing is not None else min(np.median(posterior.ess), 4096)
     narrowing = narrowing_of(joint.prior, flat) if narrowing is None else narrowing
     draws = joint.whole(posterior.draws)
     posterior = dataclasses.replace(
@@ -91,12 +99,23 @@ def _completed(joint: Joint, posterior: Posterior, outcome: Outcome) -> Posterio
         tail_ess=spread(posterior.tail_ess, len(flat)),
         outside=joint.share_outside(draws.reshape(-1, len(names))),
         optimum=posterior.optimum and posterior.optimum.among(names, joint.whole),
-        directions=spread(unidentified_directions(joint.prior, narrowing), 0),
+        directions=spread(unidentified_directions(joint.prior, narrowing, independent), 0),
         setups=joint.setups,
         data_digest=joint.data_digest(),
     )
     notes = joint.subject.notes(outside=posterior.outside)
+    if remote := _remote(joint.prior, np.median(flat[:4096], axis=0)):
+        far = f"The data put {listing(remote)} over {_REMOTE} standard deviations into the prior's"
+        notes += (warn(f"{far} tail, where the prior is no guide. Check the units."),)
     if posterior.optimum and posterior.unidentified:
         loose = listing(list(map(describe, posterior.unidentified)))
         notes += (warn(f"The data do not identify {loose}, so the optimum says little there."),)
     return dataclasses.replace(posterior, notes=posterior.notes + notes)
+
+
+def _remote(prior: Inputs, point: np.ndarray) -> list[str]:
+    return [
+        name
+        for name, marginal, value in zip(prior.names, prior.marginals, point, strict=True)
+        if abs(marginal.to_normal(value)) > _REMOTE and value not in marginal.support
+    ]

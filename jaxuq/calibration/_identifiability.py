@@ -16,7 +16,7 @@ def narrowing_of(prior: Inputs, draws: Float[np.ndarray, "n d"]) -> Float[np.nda
 
 
 def unidentified_directions(
-    prior: Inputs, narrowing: Float[np.ndarray, "d d"]
+    prior: Inputs, narrowing: Float[np.ndarray, "d d"], independent: float
 ) -> Float[np.ndarray, "k d"]:
     """Unit rows, each with as few parameters as it can have, in the prior's standard deviations."""
     from scipy.linalg import qr
@@ -24,7 +24,9 @@ def unidentified_directions(
     root = np.eye(len(prior)) if prior.copula is None else np.asarray(prior.copula.factor)
     unroot = np.linalg.inv(root)
     kept, axes = np.linalg.eigh(unroot @ narrowing @ unroot.T)
-    directions = (root @ axes[:, kept > _KEPT_VARIANCE]).T
+    # Chance alone lifts the largest eigenvalues of a sample's covariance this far.
+    by_chance = (1 + np.sqrt(len(prior) / independent)) ** 2 if independent > 0 else np.inf
+    directions = (root @ axes[:, kept > _KEPT_VARIANCE * by_chance]).T
     if not len(directions):
         return directions
     leaders = np.sort(qr(directions, mode="r", pivoting=True)[1][: len(directions)])

@@ -61,6 +61,7 @@ class Posterior(Result):
         if (
             values.shape[2:] != (len(names),)
             or values.shape[1] < 4
+            or not values.size
             or not np.isfinite(values).all()
         ):
             raise InputError(f"draws must be finite, of shape (chains, 4 or more, {len(names)}).")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.errors import InputError, check_choice, check_count, check_level
+from jaxuq._core.errors import InputError, ModelFailure, check_choice, check_count, check_level
 from jaxuq._core.evaluate import evaluate
 from jaxuq._core.random import Key, generator
 from jaxuq._core.results import Interval, Result, frame
@@ -95,12 +95,16 @@ def predictive(
 
     subject = Subject(model, Inputs(dict.fromkeys(setup.inputs, 0.0)), differentiated=False)
     if subject.surrogate is None:
-        outputs = np.asarray(subject.evaluate(points)[0])
+        outputs = evaluate(subject.kernel, points).astype(float)
     else:
         outputs = _drawn(evaluate(subject.prediction_kernel(), points), rng)
     if observe is not None:
-        seen = evaluate(trace(observe, outputs.shape[1:]), outputs)
-        outputs = subject.screen(seen, points.__getitem__)[0]
+        outputs = evaluate(trace(observe, outputs.shape[1:], differentiated=False), outputs)
+    if (failed := (~np.isfinite(outputs)).reshape(count, -1).any(axis=1)).any():
+        point = dict(zip(setup.inputs, points[failed.argmax()].tolist(), strict=True))
+        raise ModelFailure(
+            f"The output is not finite at {failed.sum()} of {count} draws, such as {point}."
+        )
     measurements = None
     if setup.noise is not None:
         setup.noise.check(outputs.shape[1:])

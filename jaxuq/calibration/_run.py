@@ -2,11 +2,13 @@
 
 import os
 import time
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from jaxuq._core.errors import InputError, ModelFailure, check_count, check_type, warn
+from jaxuq._core.evaluate import HostKernel, Kernel
 from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key, stream_seed
 
@@ -14,10 +16,12 @@ from ._checkpoint import Checkpoints
 from ._diagnostics import diagnostics
 from ._posterior import Posterior
 from ._samplers import DRAM, NUTS, SMC, Job, Outcome, Sampler
+from ._search import MOST_DENSE
 from ._target import Problem
 
 _DOUBTFUL_FAILING = 0.002
 _BAR_STEPS = 1000
+_WATCHED_ROWS = 256
 
 
 def make_job(
@@ -43,22 +47,39 @@ def may_differentiate(sampler: Sampler | None) -> bool:
 
 
 def _suitable(job: Job) -> Sampler:
+    problem = job.problem
     # A noise that can sink to zero makes a funnel, which chains do not get to the bottom of.
-    if job.problem.discrete or np.isfinite(job.problem.floor).any():
+    funnel = np.isfinite(problem.floor).any() and len(problem.names) <= MOST_DENSE
+    if problem.discrete or funnel:
         return SMC()
-    if job.problem.is_black_box:
+    if problem.is_black_box:
         return DRAM()
-    start = job.start(job.problem.free, job.chains or NUTS.default_chains, gradients=True)
+    start = job.start(problem.free, job.chains or NUTS.default_chains, gradients=True)
     return SMC() if len(start.major) > 1 else NUTS()
+
+
+def _watched(likelihood: Kernel, saved: Checkpoints | None, tick: Callable[[int], None]) -> Kernel:
+    """A black box that moves the bar, and is saved, within the longest stage too."""
+
+    def in_parts(x: np.ndarray) -> np.ndarray:
+        values = []
+        for part in np.split(x, range(_WATCHED_ROWS, len(x), _WATCHED_ROWS)):
+            values.append(saved.recalled(likelihood, part) if saved else likelihood(part))
+            tick(0)
+        return np.concatenate(values)
+
+    return HostKernel(in_parts)
 
 
 def _to_the_end(
     sampler: Sampler, job: Job, checkpoint: str | os.PathLike[str] | None, progress: bool | None
 ) -> Outcome:
-    target = sampler.target(job.problem)
-    saved = None if checkpoint is None else Checkpoints(checkpoint, sampler, job, target)
+    saved = None if checkpoint is None else Checkpoints(checkpoint, sampler, job)
     most_steps, shown = 4 if job.problem.is_black_box else 64, 0
     with progress_bar(type(sampler).__name__, _BAR_STEPS, progress) as advance:
+        if job.problem.is_black_box:
+            job.problem.likelihood = _watched(job.problem.likelihood, saved, advance)
+        target = sampler.target(job.problem)
         try:
             state = (saved and saved.load()) or sampler.begin(job, target)
             while True:
@@ -75,7 +96,7 @@ def _to_the_end(
         finally:
             if saved:
                 saved.flush()
-    return sampler.finish(job, target, state)
+        return sampler.finish(job, target, state)
 
 
 def run(

@@ -44,6 +44,10 @@ class Scores(Space):
     def log_weight(self, u: Rows) -> Float[Array, " n"]:
         return standard_log_density(u)
 
+    def from_normal(self, normals: Rows) -> Rows:
+        """Draws from the prior."""
+        return normals
+
 
 class Logs(Space):
     """As `Scores`, but a positive parameter has its standardised logarithm.
@@ -58,7 +62,7 @@ class Logs(Space):
     order: tuple[int, ...] = eqx.field(static=True)  # the positive columns, then the others
 
     @classmethod
-    def of(cls, prior: Inputs) -> Space:
+    def of(cls, prior: Inputs) -> "Logs | Scores":
         alone = np.ones(len(prior), bool)
         if prior.copula is not None:
             alone = np.count_nonzero(prior.copula.correlation, axis=0) == 1
@@ -96,6 +100,11 @@ class Logs(Space):
         logs = self.centre[None] + self.spread[None] * own
         weight = self.positive.log_pdf(xp.exp(logs)) + logs.sum(axis=1) + xp.log(self.spread).sum()
         return weight + standard_log_density(others)
+
+    def from_normal(self, normals: Rows) -> Rows:
+        own, others = self._parts(normals)
+        logs = np.log(np.maximum(self.positive.from_normal(own), 1e-300))
+        return self._joined((logs - self.centre) / self.spread, others)
 
 
 class Unbounded(Space):

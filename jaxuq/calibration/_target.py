@@ -14,7 +14,7 @@ from jaxuq._core.arrays import Array
 from jaxuq._core.evaluate import HostKernel, Kernel, Repeated
 from jaxuq.inputs import Discrete, Inputs
 
-from ._spaces import Logs, Natural, Scores, Space, Unbounded
+from ._spaces import Logs, Natural, Space, Unbounded
 
 
 @dataclass(eq=False)
@@ -28,6 +28,8 @@ class Problem:
     initial: Float[np.ndarray, "starts d"] | None
     # The least normal score to which a search may take each parameter.
     floor: Float[np.ndarray, " d"] | float = -np.inf
+    # For each inferred noise, a value below which it is only the rounding of an exact fit.
+    vanishing: Float[np.ndarray, " d"] | float = -np.inf
     measurements: int = 0
     noise_names: frozenset[str] = frozenset()
     data_digest: str = ""
@@ -50,11 +52,6 @@ class Problem:
             return Target(self, Logs.of(self.prior))
         bounded = np.isfinite(self.bounds).any()
         return Target(self, Unbounded(*self.bounds) if bounded else Natural(None))
-
-    @functools.cached_property
-    def scores(self) -> "Target":
-        """In coordinates in which a prior is exactly standard normal."""
-        return self.free if self.prior is None else Target(self, Scores(self.prior))
 
     def natural(self, with_prior: bool = True) -> "Target":
         bounds = self.bounds if np.isfinite(self.bounds).any() else None

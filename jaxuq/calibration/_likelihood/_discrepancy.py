@@ -63,9 +63,10 @@ class Discrepancy(eqx.Module):
         """The correlation in few columns, if the length is known and long enough for that."""
         if is_prior(self.length):
             return None
-        values, vectors = np.linalg.eigh(self.correlation(shape))
+        values, vectors = np.linalg.eigh(self.correlation(shape[:1]))
         rank = min(bucket(int((values > 1e-10).sum())), len(values))
         factor = vectors[:, -rank:] * np.sqrt(np.maximum(values[-rank:], 0))
+        factor = np.kron(factor, np.eye(int(np.prod(shape[1:]))))
         return Bias(np.maximum(1 - (factor**2).sum(axis=1), 0), factor)
 
     def draw(self, shape: Shape, unit: Bias | None, rng: np.random.Generator) -> Float[Array, " m"]:

@@ -88,8 +88,10 @@ class Experiment:
                 f"observed is not finite at index {place.tolist()}. To leave measurements out, "
                 "give uq.Experiment(observed, mask=numpy.isfinite(observed))."
             )
-        flat = -1, math.prod(shape)
-        return Data(np.where(used, values, 1.0).reshape(flat), used.reshape(flat), shape)
+        values, used = (array.reshape(-1, math.prod(shape)) for array in (values, used))
+        first = values[used.argmax(axis=0), np.arange(values.shape[1])]
+        first = np.where(used.any(axis=0), first, values[used][0] if used.any() else 1.0)
+        return Data(np.where(used, values, first), used, shape)
 
 
 @storable

@@ -15,7 +15,7 @@ from jaxuq._core.errors import InputError, check_type
 from jaxuq._core.linalg import invert_lower
 from jaxuq.inputs import correlation_matrix
 
-from ._bias import Bias, solve_dense, solve_diagonal
+from ._bias import Bias, Solved, solve_dense, solve_diagonal
 from ._discrepancy import Discrepancy
 from ._noise import (
     Data,
@@ -28,6 +28,7 @@ from ._noise import (
     check_fits,
     per_output,
     positive_setting,
+    possible,
 )
 
 
@@ -206,15 +207,15 @@ def _gaussian(
 
     if summary.correlated is not None and bias is None and not dense:
         white = summary.correlated.whitening @ (residual / jnp.sqrt(of_mean))
-        total += white @ white + jnp.log(of_mean).sum() + summary.correlated.log_determinant
-        return -total / 2
-    if summary.correlated is not None or dense:
+        log_determinant = jnp.log(of_mean).sum() + summary.correlated.log_determinant
+        solved = Solved(white @ white, log_determinant, white)
+    elif summary.correlated is not None or dense:
         correlation = summary.correlated.correlation if summary.correlated else jnp.eye(len(mean))
         dense.append(correlation * jnp.outer(jnp.sqrt(of_mean), jnp.sqrt(of_mean)))
         solved = solve_dense(sum(dense, bias.dense() if bias else np.zeros(())), residual)
     else:
         solved = bias.solve(of_mean, residual) if bias else solve_diagonal(of_mean, residual)
-    return -(total + solved.misfit + solved.log_determinant) / 2
+    return possible(-(total + solved.misfit + solved.log_determinant) / 2)
 
 
 @storable

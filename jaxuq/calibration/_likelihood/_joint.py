@@ -67,6 +67,7 @@ class Joint:
         self.measurements = sum(int(data.used.sum()) for data in self._data)
         if not self.measurements:
             raise InputError("The mask leaves no measurement. It is True for those to use.")
+        self.largest = max(abs(data.values[data.used]).max(initial=0) for data in self._data)
         self.kernel = self._kernel(terms, surrogate_error)
 
     def _add(self, name: str, marginal: Marginal) -> str:
@@ -136,23 +137,19 @@ class Joint:
     def _term(self, number: int) -> Term:
         experiment, setup = self._experiments[number], self.setups[number]
         with self._blaming(number):
-            if experiment.observe is None:
-                surrogate = self.subject.surrogate
-                observe, data = (
-                    None,
-                    experiment.data(self._shape, surrogate.output_names if surrogate else ()),
-                )
-            else:
-                observe = trace(experiment.observe, self._shape)
-                data = experiment.data(
-                    jax.eval_shape(observe, np.zeros((1, *self._shape))).shape[1:], ()
-                )
+            surrogate = self.subject.surrogate
+            observe, shape, names = None, self._shape, surrogate.output_names if surrogate else ()
+            if experiment.observe is not None:
+                observe, names = trace(experiment.observe, shape), ()
+                shape = jax.eval_shape(observe, np.zeros((1, *shape))).shape[1:]
+            data = experiment.data(shape, names)
             self._data.append(data)
             unknowns = tuple(source_of(name, self._marginals[name]) for name in setup.noise_names)
             noise = self._noises[number]
             noise.check(data.shape)
+            unmeasured = np.where(data.used.any(axis=0), np.nan, data.values[0])
             entries = data.values.size + noise.is_correlated * data.values.shape[1] ** 2
-            return Term(setup.sources, unknowns, observe, noise.score(data), entries)
+            return Term(setup.sources, unknowns, observe, noise.score(data), unmeasured, entries)
 
     def _kernel(self, terms: list[Term], surrogate_error: bool | None) -> Kernel:
         surrogate, names = self.subject.surrogate, self.prior.names
@@ -171,10 +168,18 @@ class Joint:
 
         Counting an error that many times over keeps near copies from averaging it out.
         """
-        middle = self.medians[None]
-        points = np.vstack([setup.points(self.parameters.names, middle) for setup in self.setups])
+        points = np.vstack(
+            [setup.points(self.parameters.names, self.medians[None]) for setup in self.setups]
+        )
         scores = surrogate.inputs.scores(self.subject.in_surrogate_order(points))
-        return np.array([np.exp(-((scores - row) ** 2).sum(axis=1) / 2).sum() for row in scores])
+        everything = np.ones(math.prod(self._shape), bool)
+        pairs = zip(self.setups, self._data, strict=True)
+        seen = np.array(
+            [everything if s.has_observe else data.used.any(axis=0) for s, data in pairs]
+        )
+        nearness = (np.exp(-((scores - row) ** 2).sum(axis=1) / 2) for row in scores)
+        shared = (near @ seen[:, own].any(axis=1) for near, own in zip(nearness, seen, strict=True))
+        return np.maximum(list(shared), 1.0)
 
     def _error_matters(self, overlaps: Float[np.ndarray, " experiments"]) -> bool:
         """A variance costs far more than a mean, so it is left out where it adds 1% or so."""

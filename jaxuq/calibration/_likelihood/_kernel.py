@@ -30,6 +30,7 @@ class Term(NamedTuple):
     unknowns: tuple[str | float, ...]
     observe: Kernel | None
     score: Score
+    unmeasured: Float[np.ndarray, " m"]  # what stands in for a masked output; NaN for the others
     entries: int  # the size of the largest array that scoring one point takes
 
 
@@ -71,18 +72,26 @@ class _Group(eqx.Module):
     overlaps: Float[Array, " e"]
     observe: Kernel | None
     score: Score
+    unmeasured: Float[Array, "e m"]
     stochastic: bool = eqx.field(static=True)
 
     def __call__(self, x: Float[Array, " d"], outputs: Any) -> Float[Array, ""]:
         if self.runs is not None:
             outputs = jax.tree.map(lambda part: part[self.runs], outputs)
-        each = self.observe, self.score, self.overlaps, self.unknowns(x[None])[0], outputs
+        unknowns = self.unknowns(x[None])[0]
+        each = self.observe, self.score, self.unmeasured, self.overlaps, unknowns, outputs
         if len(self.overlaps) == 1:
             return self._one(*jax.tree.map(lambda part: part[0], each))
         return jax.vmap(self._one)(*each).sum()
 
     def _one(
-        self, observe: Kernel | None, score: Score, overlap: Array, unknowns: Array, output: Any
+        self,
+        observe: Kernel | None,
+        score: Score,
+        unmeasured: Array,
+        overlap: Array,
+        unknowns: Array,
+        output: Any,
     ) -> Float[Array, ""]:
         uncertain = isinstance(output, Prediction)
         if observe is not None:
@@ -90,12 +99,9 @@ class _Group(eqx.Module):
             seen = linearised(observe, row) if uncertain else observe(row)
             output = jax.tree.map(lambda part: part[0], seen)
         mean = (output.mean if uncertain else output).astype(float).ravel()
+        mean = jnp.where(jnp.isnan(unmeasured), mean, unmeasured)
         bias = Bias.of(output, self.stochastic, overlap) if uncertain else None
-        value = score(unknowns, mean, bias)
-        # A covariance that rounding made singular is a point to reject, and not the model's fault.
-        return jnp.where(
-            jnp.isfinite(mean).all(), jnp.where(value < jnp.inf, value, -jnp.inf), jnp.nan
-        )
+        return jnp.where(jnp.isfinite(mean).all(), score(unknowns, mean, bias), jnp.nan)
 
 
 def _arrange(
@@ -111,12 +117,14 @@ def _arrange(
     for numbers in kinds.values():
         members = [terms[number] for number in numbers]
         own = [runs[term.inputs] for term in members]
-        observe, score = jax.tree.map(
-            lambda *each: np.stack(each), *((t.observe, t.score) for t in members)
+        observe, score, unmeasured = jax.tree.map(
+            lambda *each: np.stack(each), *((t.observe, t.score, t.unmeasured) for t in members)
         )
         unknowns = _Picks.of([term.unknowns for term in members], names)
         which = None if own == list(range(len(runs))) else np.array(own)
-        groups.append(_Group(which, unknowns, overlaps[numbers], observe, score, stochastic))
+        groups.append(
+            _Group(which, unknowns, overlaps[numbers], observe, score, unmeasured, stochastic)
+        )
     return _Picks.of(list(runs), names), tuple(groups)
 
 

@@ -25,7 +25,10 @@ Score: TypeAlias = Callable[[Float[Array, " unknowns"], Float[Array, " m"], Bias
 
 
 class Data(NamedTuple):
-    """One experiment's measurements, with a row for each repeat. Those not used hold 1."""
+    """One experiment's measurements, with a row for each repeat.
+
+    Those not used hold one that is, of the same output if possible, so every formula is finite.
+    """
 
     values: Float[np.ndarray, "repeats m"]
     used: Bool[np.ndarray, "repeats m"]
@@ -54,7 +57,13 @@ def positive_setting(name: str, value: Any, zero: bool = False) -> Setting:
 
 
 def check_fits(name: str, setting: Setting, shape: Shape) -> None:
-    own = (len(setting),) if isinstance(setting, tuple) else getattr(setting, "shape", ())
+    own = (
+        ()
+        if is_prior(setting)
+        else (len(setting),)
+        if isinstance(setting, tuple)
+        else np.shape(setting)
+    )
     if own not in [shape[i:] for i in range(len(shape) + 1)]:
         raise InputError(f"{name} has shape {own}, but the model's output has shape {shape}.")
 
@@ -62,6 +71,11 @@ def check_fits(name: str, setting: Setting, shape: Shape) -> None:
 def per_output(setting: Setting, shape: Shape) -> Float[Array, " m"]:
     xp = backend(setting)
     return xp.broadcast_to(xp.asarray(setting), shape).ravel()
+
+
+def possible(value: Float[Array, ""]) -> Float[Array, ""]:
+    """A variance that rounds to zero is a point to reject, and not a failure of the model."""
+    return jax.numpy.where(value < np.inf, value, -np.inf)
 
 
 class Noise(eqx.Module):

@@ -32,24 +32,43 @@ from ._noise import (
     check_fits,
     per_output,
     positive_setting,
+    possible,
 )
 
-_NEWTON_STEPS = 4
-OfOutput = Callable[[Float[Array, " m"]], Array]
+_ROUNDS = 8
 
 
-def _averaged(score: OfOutput, curvature: OfOutput, mean: Array, bias: Bias) -> Float[Array, ""]:
-    """The likelihood averaged over the surrogate's error, by Laplace's method."""
-    least = 1e-12 / jnp.where(bias.variance > 0, bias.variance, 1)
+def _averaged(
+    score: Callable[[Array], Array], values: Array, used: Array, mean: Array, bias: Bias | None
+) -> Float[Array, ""]:
+    """The likelihood averaged over the surrogate's error, by a normal fit to their product.
 
-    def newton(shift: Any, _: None) -> tuple[Any, Array]:
-        variance = 1 / jnp.maximum(curvature(mean + shift), least)
-        solved = bias.solve(variance, shift + variance * jax.grad(score)(mean + shift))
+    Slopes are taken a standard deviation to each side, so that a kink has a curvature too. For a
+    normal likelihood this is exact.
+    """
+    if bias is None:
+        return score(mean)
+    measured = (values * used).sum(axis=0) / jnp.maximum(used.sum(axis=0), 1)
+    prior = jnp.where(bias.variance > 0, bias.variance, 1e-30 * (1 + mean**2))
+
+    def sides(function: Callable[[Array], Array], shift: Array, std: Array) -> Array:
+        return jax.vmap(function)(jnp.stack([mean + shift - std, mean + shift + std]))
+
+    def refit(fit: tuple[Any, Any], _: None) -> tuple[tuple[Any, Any], tuple[Array, Array]]:
+        shift, std = fit
+        below, above = sides(jax.grad(score), shift, std)
+        slope, bend = (below + above) / 2, (below - above) / (2 * std)
+        # In a heavy tail the bend is negative, and reweighted least squares takes over.
+        reweighted = abs(slope) / jnp.sqrt((measured - mean - shift) ** 2 + std**2)
+        precision = jnp.maximum(jnp.maximum(bend, reweighted), 1e-12 / prior)
+        solved = bias.solve(1 / precision, shift + slope / precision)
         shift = bias.own * solved.weights + bias.factor @ (solved.weights @ bias.factor)
-        return shift, shift @ solved.weights + solved.log_determinant - jnp.log(variance).sum()
+        penalty = shift @ solved.weights + solved.log_determinant + jnp.log(precision).sum()
+        return (shift, (precision + 1 / prior) ** -0.5), (penalty, precision)
 
-    shift, penalties = jax.lax.scan(newton, jnp.zeros_like(mean), length=_NEWTON_STEPS)
-    return score(mean + shift) - penalties[-1] / 2
+    first = jnp.zeros_like(mean), jnp.sqrt(prior)
+    (shift, std), (penalties, precisions) = jax.lax.scan(refit, first, length=_ROUNDS)
+    return sides(score, shift, std).mean() + (precisions[-1] @ std**2 - penalties[-1]) / 2
 
 
 @storable
@@ -96,12 +115,7 @@ def _student(
         terms = jnp.log1p((data.values - output[None]) ** 2 / width[None])
         return constant - ((dof + 1) / 2 * (terms * data.used).sum(axis=0)).sum()
 
-    def curvature(output: Array) -> Array:
-        """That of the reweighted least squares, which unlike the true one is never negative."""
-        squares = (data.values - output[None]) ** 2
-        return (dof + 1) * (data.used / (width[None] + squares)).sum(axis=0)
-
-    return score(mean) if bias is None else _averaged(score, curvature, mean, bias)
+    return possible(_averaged(score, data.values, data.used, mean, bias))
 
 
 class Likelihood(Noise):
@@ -160,8 +174,4 @@ def _own(
         terms = kernel(rows).reshape(len(values), -1)
         return (jnp.where(used, terms, 0) if terms.shape == used.shape else terms).sum()
 
-    def curvature(output: Array) -> Array:
-        """The Hessian's diagonal, if the terms are independent."""
-        return abs(jax.grad(lambda at: jax.grad(score)(at).sum())(output))
-
-    return score(mean) if bias is None else _averaged(score, curvature, mean, bias)
+    return _averaged(score, values, used, mean, bias)

@@ -51,7 +51,10 @@ class Outcome:
 
 
 class Sampler(abc.ABC):
-    """A state is storable, and has `progress`, which is 1 at the end, and some `positions`."""
+    """A state is storable, and has `progress`, which is 1 at the end.
+
+    Its `landmarks` are some different points where the posterior lies, as far as it knows.
+    """
 
     uses_gradients: ClassVar[bool] = False
     # What to do if the chains disagree, and if they are too short.

@@ -34,8 +34,8 @@ class Tally(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class ChainState:
     motion: Any  # the sampler's own
-    # The centres and roots of the modes that hold much of the mass, which the chains must visit.
-    modes: tuple[tuple[Float[np.ndarray, " d"], Float[np.ndarray, "d d"]], ...]
+    # The modes that hold much of the mass, which the chains must visit: (centre, value, root).
+    modes: tuple[tuple[Float[np.ndarray, " d"], float, Float[np.ndarray, "d d"]], ...]
     step: int
     windows: tuple[int, ...]
     warm_until: int
@@ -54,8 +54,10 @@ class ChainState:
         return self.step / self.end
 
     @property
-    def positions(self) -> Float[np.ndarray, "chains d"]:
-        return self.motion.positions
+    def landmarks(self) -> Float[np.ndarray, "n d"]:
+        blocks = self.kept if self.step > self.warm_until else ()
+        drawn = (block[:: 1 + len(block) // 64, 0] for block in blocks)
+        return np.vstack([self.motion.positions, *drawn])
 
 
 class MarkovSampler(Sampler):
@@ -101,7 +103,9 @@ class MarkovSampler(Sampler):
             )
         motion, start = self.first_motion(job, target, chains)
         modes = start.modes if start else []
-        heavy = tuple((m.centre, m.scale) for m in modes if m.log_mass > modes[0].log_mass - 3)
+        heavy = tuple(
+            (m.centre, m.value, m.scale) for m in modes if m.log_mass > modes[0].log_mass - 3
+        )
         warmup = self._warmup(job)
         windows = tuple(self.window_ends(warmup))
         return ChainState(motion, heavy, 0, windows, warmup, job.thin, draws, (), np.zeros(4, int))
@@ -183,13 +187,17 @@ class MarkovSampler(Sampler):
         if tally.divergent > _MOST_DIVERGENT * steps:
             doubts.append(
                 f"{tally.divergent / steps:.1%} of the steps diverged, which may bias the draws. "
-                "Raise target_accept, or use uq.SMC()."
+                "Raise target_accept or, if the density has a wall or a jump, use uq.DRAM()."
             )
         flat = u.reshape(-1, target.dimension)
         flat = flat[:: max(1, len(flat) // 4096)]
-        for centre, root in state.modes if len(state.modes) > 1 else ():
+        # A lone mode that is only a little higher than the chains may be the neck of a funnel.
+        reached = state.motion.values.max() + 2 * target.dimension + 10
+        for centre, value, root in state.modes:
             distances = np.linalg.norm((flat - centre) @ np.linalg.inv(root).T, axis=1)
-            if distances.min() > target.dimension**0.5 + 3:
+            if distances.min() > target.dimension**0.5 + 3 and (
+                len(state.modes) > 1 or value > reached
+            ):
                 doubts.append(
                     f"No chain visited the mode at {target.describe(centre)}, so the draws are "
                     "only a part of the posterior. Use uq.SMC(), which weighs separate modes."

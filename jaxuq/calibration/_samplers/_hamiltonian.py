@@ -61,6 +61,10 @@ class Fleet:
     mixture: Mixture | None = None  # of jumps
 
     @property
+    def values(self) -> Float[Array, " chains"]:
+        return -self.flight.potential
+
+    @property
     def positions(self) -> Float[Array, "chains d"]:
         return self.frame.centre + times(self.frame.scale, self.flight.white)
 

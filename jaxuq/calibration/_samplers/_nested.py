@@ -45,11 +45,10 @@ def _retire(
 
 def _level(state: Population, positions: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The log-likelihood, tilted a little so that a plateau's points have an order too."""
-    level = values - state.log_prior(positions)
-    tilt = ((positions - state.centre) / state.spread) @ np.sqrt(
-        np.arange(2, 2 + len(state.centre))
-    )
-    return level + 1e-11 * (1e3 + np.minimum(abs(level), 1e300)) * np.tanh(tilt / len(state.centre))
+    origin, width = state.origin, positions.shape[1]
+    level = values - origin.log_density(positions)
+    tilt = ((positions - origin.centre) / origin.spread) @ np.sqrt(np.arange(2, 2 + width))
+    return level + 1e-11 * (1e3 + np.minimum(abs(level), 1e300)) * np.arctan(tilt / width)
 
 
 @dataclass(frozen=True)
@@ -88,11 +87,13 @@ class NestedSampling(PopulationSampler):
 
         def height(positions: np.ndarray, values: np.ndarray) -> np.ndarray:
             inside = _level(state, positions, values) >= levels[lowest[-1]]
-            return np.where(inside, state.log_prior(positions), -np.inf)
+            return np.where(inside, state.origin.log_density(positions), -np.inf)
 
         # Each survivor gets a twin, which the moves then part from it.
         survivors = state.taking(np.delete(np.arange(count), lowest))
-        tops = np.array([value - state.log_prior(centre) for centre, value, _ in state.modes])
+        tops = np.concatenate(
+            [top - state.origin.log_density(at[None]) for at, top, _ in state.modes]
+        )
         widths = np.sqrt(2 * np.maximum(tops - levels[lowest[-1]], 0) / (target.dimension + 2))
         twins = rejuvenated(target, survivors, height, widths, 0.2, rng)[0]
         pairs = (

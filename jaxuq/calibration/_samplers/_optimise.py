@@ -14,7 +14,9 @@ from .._optimum import Optimum
 from .._search import (
     Differences,
     Gradients,
+    Peak,
     Surface,
+    check_proper,
     climb,
     curvature,
     located_initial,
@@ -23,6 +25,7 @@ from .._search import (
 )
 from .._target import Problem, Target
 from ._base import Job, Outcome, Sampler
+from ._laplace import bounded_normal
 
 Points = Float[np.ndarray, "n d"]
 # In the prior's standard deviations: the width given to a direction that nothing else limits.
@@ -42,7 +45,7 @@ class _Through(Surface):
     def values(self, points: Points) -> np.ndarray:
         return self.surface.values(self.function(points))
 
-    def slopes(self, points: Points, basis: np.ndarray, step: float) -> tuple[np.ndarray, Points]:
+    def slopes(self, points: Points, basis: np.ndarray, step: Any) -> tuple[np.ndarray, Points]:
         values, gradients = self.surface.at(self.function(points))
         return values, np.nan_to_num(gradients * _slope(self.function, points)) @ basis
 
@@ -62,8 +65,8 @@ class Fit:
     progress: float = 1.0
 
     @property
-    def positions(self) -> Points:
-        return self.optimum.point[None]
+    def landmarks(self) -> Points:
+        return self.optimum.point + np.vstack([0 * self.unit, self.root.T, -self.root.T])
 
 
 @dataclass(frozen=True)
@@ -87,8 +90,8 @@ class _Optimiser(Sampler):
 
     def begin(self, job: Job, target: Target) -> Fit:
         problem, (low, high) = job.problem, job.problem.bounds
-        # The climb needs no bounds in each parameter's own normal score.
-        scores = replace(problem, prior=problem.prior and problem.prior.independent).scores
+        # The climb needs no bounds in the samplers' coordinates, here without a copula.
+        scores = replace(problem, prior=problem.prior and problem.prior.independent).free
         surface = self._surface(target, scores.parameters)
         initial = located_initial(scores, surface)
         basis, longest, widest = np.eye(target.dimension), 2.0, _WIDEST
@@ -100,9 +103,12 @@ class _Optimiser(Sampler):
         )
         surface.check(values.max())
         value, best = values.max(), points[values.argmax()]
+        # Gradients are exact, so their probes can be short enough for the true Hessian.
+        probe = surface.probe if problem.is_black_box else 0.01
         for _ in range(0 if (best <= problem.floor).any() else 3):
-            basis = curvature(surface, best, basis, 0.01, widest)
+            basis = curvature(surface, best, basis, probe, widest)
             (value,), (best,) = climb(surface, best[None], basis, 1e-13, longest)
+        check_proper(scores, Peak(best, value, basis))
 
         point, unit = scores.parameters(best), abs(_slope(scores.parameters, best))
         if problem.prior is not None:
@@ -112,9 +118,9 @@ class _Optimiser(Sampler):
         scaled = self._surface(target, lambda shift: point + shift * unit)
         first = np.diag(1 / np.linalg.norm(np.linalg.inv(basis), axis=0).clip(1e-100))
         # Probes stay short, since a curved ridge would make long ones seem to climb a wall.
-        reach = 1e-4 if problem.prior is not None else np.inf
+        reach = np.inf if problem.prior is None or problem.is_black_box else 1e-4
         room = (problem.bounds - point) / unit
-        root = unit[:, None] * curvature(scaled, 0 * point, first, 0.01, widest, reach, room)
+        root = unit[:, None] * curvature(scaled, 0 * point, first, probe, widest, reach, room)
         root *= self._widening(problem)
 
         std = np.linalg.norm(root, axis=1)
@@ -129,20 +135,18 @@ class _Optimiser(Sampler):
         return 1.0
 
     def finish(self, job: Job, target: Target, state: Fit) -> Outcome:
-        optimum, rng, (low, high) = state.optimum, job.generator(1), job.problem.bounds
+        optimum, rng = state.optimum, job.generator(1)
         shape = job.chains or 4, job.draws or 1000
-        white, pending = np.zeros((np.prod(shape), target.dimension)), np.arange(np.prod(shape))
-        for _ in range(1000):
-            white[pending] = rng.standard_normal((len(pending), target.dimension))
-            x = optimum.point + white[pending] @ state.root.T
-            if not len(pending := pending[((x < low) | (x > high)).any(axis=1)]):
-                break
-        draws = np.clip(optimum.point + white @ state.root.T, low, high)
+        draws = bounded_normal(
+            optimum.point, state.root, job.problem.bounds, shape[0] * shape[1], rng
+        )
+        white = np.linalg.solve(state.root, (draws[:128] - optimum.point).T)
 
         doubts, remedy = [], "Sample it with uq.NUTS() or uq.SMC()."
         rivals = int((optimum.other_log_densities > optimum.log_density - 4).sum())
         values = self._surface(target, lambda x: x).values(draws[:128])
-        ratios = np.maximum(values + (white[:128] ** 2).sum(axis=1) / 2, -1e300)
+        ratios = np.maximum(values + (white**2).sum(axis=0) / 2, -1e300)
+        misfit = np.median(abs(ratios - np.median(ratios)))
         if rivals:
             doubts.append(
                 f"Other optima fit nearly as well ({rivals} found, in optimum.others), and the "
@@ -153,7 +157,7 @@ class _Optimiser(Sampler):
                 f"The optimum lies on a bound of {listing(optimum.at_bounds)}, where Laplace's "
                 f"covariance does not describe the posterior. {remedy}"
             )
-        elif np.median(abs(ratios - np.median(ratios))) > 0.3 + 0.15 * target.dimension**0.5:
+        elif np.isinf(values).mean() > 0.05 or misfit > 0.3 + 0.15 * target.dimension**0.5:
             doubts.append(
                 f"The posterior is far from normal, so Laplace's covariance misleads. {remedy}"
             )

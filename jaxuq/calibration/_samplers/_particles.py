@@ -13,11 +13,11 @@ from jaxtyping import Float
 
 from jaxuq._core.archive import storable
 
-from .._spaces import standard_log_density
 from .._target import Target
 from ._clusters import fit_mixture, most_components
 from ._mixture import Mixture
 from ._moves import UNIFORMS, Proposal, Walkers, best_acceptance, best_size, move
+from ._origin import Origin
 
 Points = Float[np.ndarray, "n d"]
 Values = Float[np.ndarray, " n"]
@@ -32,9 +32,7 @@ _MOST_ROUNDS = 6
 class Population:
     positions: Points
     values: Values
-    # The distribution that the stages start from: the prior, or a broad normal in its place.
-    centre: Float[np.ndarray, " d"]
-    spread: Float[np.ndarray, " d"]
+    origin: Origin
     log_evidence: float
     variance: float  # of `log_evidence`
     # The search's modes, as (centre, value, root), which every stage's jumps aim at too.
@@ -47,12 +45,12 @@ class Population:
     failing: float = 0.0
     doubts: tuple[str, ...] = ()
 
-    def log_prior(self, positions: Points) -> Values:
-        white = (positions - self.centre) / self.spread
-        return standard_log_density(white) - np.log(self.spread).sum()
+    @property
+    def landmarks(self) -> Points:
+        return self.positions
 
     def log_likelihood(self) -> Values:
-        return self.values - self.log_prior(self.positions)
+        return self.values - self.origin.log_density(self.positions)
 
     def taking(self, ancestors: np.ndarray) -> "Population":
         return replace(self, positions=self.positions[ancestors], values=self.values[ancestors])
@@ -66,9 +64,9 @@ def _about_modes(state: Population, widths: Widths) -> Mixture | None:
     centres, roots = [], []
     for (centre, _, root), width in zip(state.modes, widths, strict=True):
         if width > 0:
-            axes, lengths, _ = np.linalg.svd(root / state.spread[:, None])
+            axes, lengths, _ = np.linalg.svd(root / state.origin.spread[:, None])
             centres.append(centre)
-            roots.append(state.spread[:, None] * axes * np.clip(width * lengths, 1e-100, 1))
+            roots.append(state.origin.spread[:, None] * axes * np.clip(width * lengths, 1e-100, 1))
     return Mixture.of(np.ones(len(roots)), centres, roots) if roots else None
 
 
@@ -78,7 +76,7 @@ def crossed_mixtures(state: Population, widths: Widths) -> list[Mixture]:
     for half in halves(len(positions))[::-1]:
         mixture = fit_mixture(positions[half], np.inf, most_components(positions.shape[1]))
         if mixture is None:  # too few different particles are left
-            spread = np.maximum(positions.std(axis=0), 1e-9 * state.spread)
+            spread = np.maximum(positions.std(axis=0), 1e-9 * state.origin.spread)
             mixture = Mixture.of([1.0], [positions.mean(axis=0)], [np.diag(spread)])
         mixtures.append(mixture if known is None else Mixture.joined([0.9, 0.1], [mixture, known]))
     return mixtures

@@ -9,11 +9,12 @@ import numpy as np
 
 from jaxuq._core.errors import InputError, ModelFailure
 
-from .._search import Start
-from .._target import Problem, Target
+from .._search import check_proper
+from .._target import Target
 from ._base import Job, Outcome, Sampler
 from ._bridge import bridge, reconciled
 from ._moves import best_size
+from ._origin import Origin
 from ._particles import Points, Population, Values, crossed_mixtures, halves, rejuvenated
 
 MOST_STAGES = 2000
@@ -35,15 +36,12 @@ class PopulationSampler(Sampler):
     ) -> Population:
         """The last one leaves draws of the posterior, not yet moved, and sets `own` to None."""
 
-    def target(self, problem: Problem) -> Target:
-        return problem.scores
-
-    def default_draws(self) -> int:
+    def default_draws(self, width: int) -> int:
         return 4000
 
     def shape(self, job: Job) -> tuple[int, int]:
         chains = job.chains or 4
-        return chains, job.draws or max(4, self.default_draws() // chains)
+        return chains, job.draws or max(4, self.default_draws(len(job.problem.names)) // chains)
 
     def begin(self, job: Job, target: Target) -> Population:
         count, width, rng = self.population_size(job), target.dimension, job.generator(1)
@@ -52,13 +50,14 @@ class PopulationSampler(Sampler):
         if count < 16 * width:
             raise InputError(f"{width} parameters need at least {16 * width} particles.")
         start = job.start(target, job.chains or 1, gradients=False)
-        centre, spread = _origin(job.problem, start)
+        check_proper(target, start.modes[0])
+        origin = Origin.of(job.problem, start)
         # Where the model fails the posterior is zero, so those draws only lower the evidence.
         positions, values, tried = np.zeros((0, width)), np.zeros(0), 0
         while len(values) < count and tried < 100 * count and (len(values) or tried < 4 * count):
             share = (len(values) + 1) / (tried + 1)
             more = int(min(count, 1.1 * (count - len(values)) / share + 1))
-            drawn = centre + spread * rng.standard_normal((more, width))
+            drawn = origin.draw(more, rng)
             found = target.values(drawn)
             positions = np.vstack([positions, drawn[found > -np.inf]])
             values, tried = np.r_[values, found[found > -np.inf]], tried + more
@@ -72,8 +71,7 @@ class PopulationSampler(Sampler):
         state = Population(
             positions,
             values,
-            centre,
-            spread,
+            origin,
             np.log(share),
             variance,
             tuple((mode.centre, mode.value, mode.scale) for mode in start.modes),
@@ -125,19 +123,3 @@ class PopulationSampler(Sampler):
             evidence=(float(state.log_evidence), float(state.variance**0.5)),
             doubts=state.doubts,
         )
-
-
-def _origin(problem: Problem, start: Start) -> tuple[np.ndarray, np.ndarray]:
-    """Without a prior, a normal that covers the bounds, or the starts and the modes found."""
-    width = len(problem.names)
-    if problem.prior is not None:
-        return np.zeros(width), np.ones(width)
-    reaches = [(mode.centre, 3 * np.linalg.norm(mode.scale, axis=1)) for mode in start.modes]
-    corners = np.vstack([start.positions, *(c + side * r for c, r in reaches for side in (-1, 1))])
-    low, high = corners.min(axis=0), corners.max(axis=0)
-    boxed = np.isfinite(problem.bounds).all(axis=0)
-    low, high = (
-        np.where(boxed, np.minimum(low, -2), low),
-        np.where(boxed, np.maximum(high, 2), high),
-    )
-    return (low + high) / 2, (high - low) / 2

@@ -35,9 +35,14 @@ def _temper(
     from blackjax.smc import base, ess, resampling, solver
 
     highest = log_likelihood.max()
-    # Bisection would not find a rise small enough for anything lower.
-    relative = jnp.maximum(log_likelihood - highest, -1e20)
-    rise = ess.ess_solver(lambda values: values, relative, target_ess, left, solver.dichotomy)
+    relative = jnp.maximum(log_likelihood - highest, -1e290)
+
+    def on_log_scale(excess: Any, _: float, most: Array) -> Array:
+        """Where the prior holds absurd models, the first rises are far below 2^-100."""
+        found = solver.dichotomy(lambda log: excess(jnp.exp(log)), -700.0, jnp.log(most))
+        return jnp.where(excess(most) > 0, most, jnp.exp(found))
+
+    rise = ess.ess_solver(lambda values: values, relative, target_ess, left, on_log_scale)
     weighted, info = base.step(
         light_key(seed, 0),
         base.init(relative, {}),
@@ -57,19 +62,20 @@ class SMC(PopulationSampler):
     `target_ess` of the particles' effective number. A mode that none of them is near can be lost.
     """
 
-    particles: int = 4000
+    particles: int | None = None
     target_ess: float = 0.5
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "particles", check_count("particles", self.particles, 64))
+        if self.particles is not None:
+            check_count("particles", self.particles, 64)
         if not 0.05 <= self.target_ess <= 0.99:
             raise InputError(f"target_ess must lie between 0.05 and 0.99, not {self.target_ess}.")
 
-    def default_draws(self) -> int:
-        return self.particles
+    def default_draws(self, width: int) -> int:
+        return int(self.particles or max(4000, 64 * width))
 
     def population_size(self, job: Job) -> int:
-        return max(self.particles, int(np.prod(self.shape(job))))
+        return max(self.default_draws(len(job.problem.names)), int(np.prod(self.shape(job))))
 
     def first_own(self, count: int) -> Any:
         return Tempering(0.0, np.arange(count), 0.0)
@@ -92,7 +98,7 @@ class SMC(PopulationSampler):
             return replace(state, own=None, variance=float(variance))
 
         def height(positions: np.ndarray, values: np.ndarray) -> np.ndarray:
-            return (1 - power) * state.log_prior(positions) + power * values
+            return (1 - power) * state.origin.log_density(positions) + power * values
 
         widths = np.full(len(state.modes), max(power, 1e-100) ** -0.5)
         stages_left = np.log(power) / np.log(state.own.power / power) if state.own.power else np.inf

@@ -16,7 +16,7 @@ from jaxuq._core.evaluate import WORKERS, Kernel, in_parallel, on_cpu
 from jaxuq._core.random import uniforms
 
 from .._diagnostics import Draws, least_correlation_time
-from .._search import Differences, Start, located_initial
+from .._search import Differences, Start, located_initial, spread_out
 from .._target import Problem, Target
 from ._base import Job
 from ._chains import MarkovSampler, Record, Tally
@@ -62,7 +62,7 @@ class _RandomWalk(MarkovSampler):
         if self.proposal_cov is not None:
             given = np.array(as_floats("proposal_cov", self.proposal_cov))
             object.__setattr__(self, "proposal_cov", given)
-        check_count("adapt_after", self.adapt_after, 0)
+        object.__setattr__(self, "adapt_after", check_count("adapt_after", self.adapt_after, 0))
         for name in "scale", "shrink":
             if getattr(self, name) is not None and not 0 < getattr(self, name) < np.inf:
                 raise InputError(f"{name} must be a positive number, not {getattr(self, name)!r}.")
@@ -109,11 +109,11 @@ class _RandomWalk(MarkovSampler):
             positions, modes = start.positions, mixture if len(found) > 1 else None
         else:
             root = self._given_root(width) / self._size(width)
-            given = located_initial(target, Differences(target.values))
-            if given is None:
-                free = job.problem.free
-                given = free.parameters(job.start(free, chains, gradients=False).positions)
-            positions = given[np.arange(chains) % len(given)]
+            surface, free = Differences(target.values), job.problem.free
+            if (given := located_initial(target, surface)) is None:
+                positions = free.parameters(job.start(free, chains, gradients=False).positions)
+            else:
+                positions = spread_out(surface, given, chains, root, job.generator(0))
             mixture = Mixture.of([1.0], [positions.mean(axis=0)], [root])
         sizes = np.full(chains, np.log(self._size(width)))
         values, covers = target.values(positions), mixture.log_density(positions)
@@ -156,7 +156,7 @@ class _RandomWalk(MarkovSampler):
         shared = compiled and on_cpu()
         groups = max(g for g in range(1, WORKERS + 1) if chains % g == 0) if shared else 1
         room = int(np.clip(2**18 // (chains // groups * width), 16, 2048))
-        count = min(most, room)
+        count = min(most, room, self.adapt_after - first if first < self.adapt_after else room)
         tuning = warm and self.adapt and self.scale is None and first >= self.adapt_after
         capacity = 2 * most_components(width) if self._jumps else 1
         mixture = motion.mixture.padded(capacity) if compiled else motion.mixture

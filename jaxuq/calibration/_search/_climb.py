@@ -5,7 +5,8 @@ from jaxtyping import Float
 
 from ._surfaces import Basis, Points, Surface, Values
 
-_DIFFERENCE_STEP = 1e-4
+# A log-density above this has no top.
+ABSURD = 1e30
 
 
 def climb(
@@ -23,13 +24,14 @@ def climb(
     """
     count, width = points.shape
 
-    def slopes_at(at: Points) -> tuple[Values, Points]:
-        values, slopes = surface.slopes(at, basis, _DIFFERENCE_STEP)
+    def slopes_at(at: Points, lengths: Values) -> tuple[Values, Points]:
+        # Differences shrink with the steps, so that a rounded output has a slope until the end.
+        values, slopes = surface.slopes(at, basis, np.clip(0.1 * lengths, 1e-7, 0.05))
         # Squares of slopes must stay finite.
         return values, np.clip(np.where((at <= floor) & (slopes < 0), 0, slopes), -1e100, 1e100)
 
     points = np.array(points)
-    values, slopes = slopes_at(points)
+    values, slopes = slopes_at(points, np.ones(count))
     inverses, radii = np.tile(np.eye(width), (count, 1, 1)), np.ones(count)
     gains = np.full(count, np.inf)
     active = np.flatnonzero(np.isfinite(values))
@@ -38,6 +40,7 @@ def climb(
         promised = (steps * slopes[active]).sum(axis=1) / 2
         enough = tolerance + 1e-15 * abs(values[active])
         going = (np.maximum(promised, gains[active] / 10) > enough) & (promised > 0)
+        going &= values[active] < ABSURD
         going &= radii[active] * np.linalg.norm(slopes[active], axis=1) > enough / 100
         active, steps = active[going], steps[going]
         if not len(active):
@@ -49,7 +52,7 @@ def climb(
         trials = np.maximum(unclipped, floor)
         if (trials != unclipped).any():
             steps = (trials - points[active]) / np.diag(basis)
-        new_values, new_slopes = slopes_at(trials)
+        new_values, new_slopes = slopes_at(trials, lengths)
         expected = np.maximum((steps * slopes[active]).sum(axis=1), 1e-300)
         gain = new_values - values[active]
         better = gain > 1e-4 * expected

@@ -56,10 +56,16 @@ def _limited_root(hessian: Basis) -> Basis:
 
 
 def _capped(scale: Basis, widest: float) -> Basis:
-    if widest == np.inf:  # then the coordinates have no common unit
-        return scale
-    axes, lengths, _ = np.linalg.svd(scale)
-    return axes * np.clip(lengths, 1e-15 * lengths[0], widest)
+    """And kept invertible. Without a prior, the coordinates have no common unit."""
+    units = np.linalg.norm(scale, axis=1, keepdims=True) if widest == np.inf else 1.0
+    axes, lengths, turn = np.linalg.svd(scale / units)
+    lengths = np.clip(lengths, (1e-13 if widest == np.inf else 1e-15) * lengths[0], widest)
+    return (
+        np.minimum(units, 1e60)
+        * axes
+        * lengths
+        @ (turn if widest == np.inf else np.eye(len(scale)))
+    )
 
 
 def settled(surface: Surface, point: Point, value: float, scale: Basis) -> Basis:

@@ -1,6 +1,6 @@
 """The modes of a posterior, and where chains start."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -10,7 +10,7 @@ from jaxuq._core.errors import InputError
 from .._target import Target
 from ._climb import climb
 from ._curvature import curvature, settled
-from ._summits import NEGLIGIBLE, TOLERANCE, hopeless, scouts, summits
+from ._summits import IMPROPER, NEGLIGIBLE, TOLERANCE, hopeless, scouts, summits
 from ._surfaces import Basis, Differences, Gradients, Points, Surface, Values
 
 # Above this many parameters, a matrix of them costs more than it saves.
@@ -41,7 +41,7 @@ class Start(NamedTuple):
 
     @property
     def major(self) -> list[Peak]:
-        return [mode for mode in self.modes if mode.log_mass > self.modes[0].log_mass - _MINOR]
+        return [mode for mode in self.modes if mode.log_mass >= self.modes[0].log_mass - _MINOR]
 
 
 def located_initial(target: Target, surface: Surface) -> Points | None:
@@ -72,7 +72,9 @@ def _peak_near(
     problem = target.problem
     widest = np.inf if problem.prior is None else 1.0
     for _ in range(4):
-        scale = settled(surface, point, value, curvature(surface, point, scale, 0.1, widest))
+        scale = settled(
+            surface, point, value, curvature(surface, point, scale, surface.probe, widest)
+        )
         if (point <= problem.floor).any():
             break
         (higher,), (onward,) = climb(surface, point[None], scale, TOLERANCE)
@@ -87,7 +89,7 @@ def shape_at_start(surface: Surface, initial: Points) -> Peak:
     values, spread = surface.values(initial), initial.std(axis=0)
     best = initial[values.argmax()]
     guess = np.where(spread > 0, spread, np.where(best != 0, 0.1 * abs(best), 1))
-    scale = curvature(surface, best, np.diag(guess), 0.1)
+    scale = curvature(surface, best, np.diag(guess), surface.probe)
     return Peak(best, values.max(), settled(surface, best, values.max(), scale))
 
 
@@ -113,7 +115,7 @@ def _peaks(
             peak = _peak_near(target, surface, point, value, peaks[0].scale if peaks else basis)
             if not is_known(peak.centre, peak.value):
                 peaks = sorted([*peaks, peak], key=lambda each: -each.log_mass)
-    return [peak for peak in peaks if peak.log_mass > peaks[0].log_mass - NEGLIGIBLE]
+    return [peak for peak in peaks if peak.log_mass >= peaks[0].log_mass - NEGLIGIBLE]
 
 
 def _modes(
@@ -131,28 +133,52 @@ def _modes(
     # The top of a funnel is high, but holds no mass and says nothing about the rest.
     if at_start and at_start.log_mass > peaks[0].log_mass + _MINOR:
         return [at_start]
+    if (vanished := target.parameters(peaks[0].centre) < problem.vanishing).any():
+        raise InputError(
+            f"The model passes through every measurement, so {problem.names[vanished.argmax()]} "
+            "sinks to zero. For data without noise, give the noise a number in place of a prior."
+        )
     surface.check(peaks[0].value - NEGLIGIBLE - width)
     return peaks
 
 
+def check_proper(target: Target, peak: Peak) -> None:
+    """Without a prior, that the density falls away from its highest point."""
+    if target.problem.prior is not None:
+        return
+    far = peak.centre + 1e3 * np.vstack([peak.scale.T, -peak.scale.T])
+    shape = peak.scale / np.linalg.norm(peak.scale, axis=1, keepdims=True)
+    if np.linalg.cond(shape) > 1e11 or target.values(far).max() > peak.value - 0.01:
+        raise InputError(IMPROPER)
+
+
+def spread_out(
+    surface: Surface, initial: Points, chains: int, scale: Any, rng: np.random.Generator
+) -> Points:
+    """The user's points. If they are all one, chains from there would agree too easily."""
+    if chains == 1 or np.ptp(initial, axis=0).any():
+        return initial
+    return _dispersed(
+        surface, [Peak(initial[0], surface.values(initial[:1])[0], scale)], chains, rng
+    )
+
+
 def find_start(target: Target, chains: int, gradients: bool, rng: np.random.Generator) -> Start:
-    """Chains start at the user's points or else, dispersed, over the modes that matter.
+    """Chains start at the user's points, if each has its own, or over the modes that matter.
 
     If they then cannot cross between those, they disagree, and R-hat says so.
     """
     surface: Surface = Gradients(target) if gradients else Differences(target.values)
     initial = located_initial(target, surface)
     if target.dimension > MOST_DENSE:
-        seeds = scouts(target, surface, None, 16 * chains, rng)[1] if initial is None else initial
+        if initial is not None:
+            return Start([], spread_out(surface, initial, chains, 0.1, rng))
+        seeds = scouts(target, surface, None, np.zeros(0), 16 * chains, rng)[1]
         return Start([], seeds[np.arange(chains) % len(seeds)])
     start = Start(_modes(target, surface, initial, rng), np.zeros(0))
-    # Chains from one point would agree too easily, so they are spread about it.
     if initial is not None and (chains == 1 or np.ptp(initial, axis=0).any()):
         return start._replace(positions=initial)
-    homes = start.major
-    if initial is not None:
-        homes = [Peak(initial[0], surface.values(initial[:1])[0], homes[0].scale)]
-    return start._replace(positions=_dispersed(surface, homes, chains, rng))
+    return start._replace(positions=_dispersed(surface, start.major, chains, rng))
 
 
 def _dispersed(
@@ -160,7 +186,7 @@ def _dispersed(
 ) -> Points:
     homes = [homes[chain % len(homes)] for chain in range(chains)]
     centres, width = np.array([home.centre for home in homes]), len(homes[0].centre)
-    offsets = np.array([1.5 * home.scale @ rng.standard_normal(width) for home in homes])
+    offsets = np.array([np.dot(1.5 * home.scale, rng.standard_normal(width)) for home in homes])
     least = np.array([home.value for home in homes]) - NEGLIGIBLE - 3 * width
     far = np.arange(chains)
     for _ in range(16):

@@ -2,16 +2,20 @@
 
 import numpy as np
 
-from jaxuq._core.errors import ModelFailure
+from jaxuq._core.errors import InputError, ModelFailure
 
 from .._target import Target
-from ._climb import climb
+from ._climb import ABSURD, climb
 from ._surfaces import Basis, Points, Surface, Values
 
 # In log-mass below the best, a mode that is forgotten.
 NEGLIGIBLE = 12.0
 TOLERANCE = 1e-3
 _MOST_BATCHES = 8
+IMPROPER = (
+    "The density does not fall away in every direction, so it has no finite integral. Check its "
+    "sign, or give bounds."
+)
 
 
 def hopeless(values: Values | float, best: float, width: int) -> np.ndarray:
@@ -20,17 +24,23 @@ def hopeless(values: Values | float, best: float, width: int) -> np.ndarray:
 
 
 def scouts(
-    target: Target, surface: Surface, initial: Points | None, count: int, rng: np.random.Generator
+    target: Target,
+    surface: Surface,
+    initial: Points | None,
+    basis: Basis,
+    count: int,
+    rng: np.random.Generator,
 ) -> tuple[Values, Points]:
     """Usable draws from the prior, or from around the starting points and within the bounds."""
-    problem, centre, spread = target.problem, np.zeros(1), np.ones(1)
-    if problem.prior is None and initial is not None:
-        boxed = np.isfinite(problem.bounds).all(axis=0)
-        centre = np.where(boxed, 0, initial.mean(axis=0))
-        spread = np.where(boxed, 1.7, 2 * initial.std(axis=0))
-        count = count if spread.any() else 1
+    problem = target.problem
     for tries in count, 8192:
-        draws = centre + spread * rng.standard_normal((tries, target.dimension))
+        draws = rng.standard_normal((tries, target.dimension))
+        if problem.prior is None and initial is not None:
+            spread = np.maximum(2 * initial.std(axis=0), 3 * np.linalg.norm(basis, axis=1))
+            # Plain Python may raise far from where it was started, where JAX gives NaN.
+            reach = 1 if problem.is_black_box else 30 ** rng.uniform(-1, 1, (tries, 1)).clip(0)
+            around = initial.mean(axis=0) + reach * spread * draws
+            draws = np.where(np.isfinite(problem.bounds).all(axis=0), 1.7 * draws, around)
         draws = np.maximum(draws, problem.floor)
         values = surface.values(draws)
         if (usable := np.isfinite(values)).any() or initial is not None:
@@ -56,11 +66,11 @@ def summits(
     """
     problem, width = target.problem, target.dimension
     longest, unbasis = np.inf if problem.prior is None else 2.0, np.linalg.inv(basis)
-    heights, pool = scouts(target, surface, initial, draws, rng)
+    heights, pool = scouts(target, surface, initial, basis, draws, rng)
     unused, astray = np.ones(len(pool), bool), np.ones(len(pool), bool)
     aims, pulls, oddity = np.full(len(pool), -1), np.ones(len(pool)), np.zeros(len(pool))
     values, points = np.zeros(0), np.zeros((0, width))
-    for batch in range(_MOST_BATCHES):
+    for batch in range(_MOST_BATCHES // (2 if problem.is_black_box else 1)):
         candidates = np.flatnonzero(unused & astray)
         # The best scouts tend to share a basin, so some are taken as they come.
         best = candidates[np.argsort(-heights[candidates])[: climbs // 2]]
@@ -76,6 +86,8 @@ def summits(
         known = len(_different(values, points @ unbasis.T))
         ends = climb(surface, seeds, basis, TOLERANCE, longest, problem.floor)
         values, points = np.r_[values, ends[0]], np.vstack([points, ends[1]])
+        if values.max() >= ABSURD:
+            raise InputError(IMPROPER)
         tops = _different(values, points @ unbasis.T)
         if len(tops) == known and (values > values.max() - 0.1).sum() >= 4:
             break

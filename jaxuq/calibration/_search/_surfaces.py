@@ -14,9 +14,13 @@ from .._target import Target
 Points = Float[np.ndarray, "n d"]
 Values = Float[np.ndarray, " n"]
 Basis = Float[np.ndarray, "d d"]
+Step = Values | float
 
 
 class Surface(abc.ABC):
+    # In standard deviations, how far apart slopes must be for their difference to be a curvature.
+    probe = 0.1
+
     def check(self, least: float) -> None:  # noqa: B027
         """Refuse a model whose gradient alone failed at a point higher than `least`."""
 
@@ -24,7 +28,7 @@ class Surface(abc.ABC):
     def values(self, points: Points) -> Values: ...
 
     @abc.abstractmethod
-    def slopes(self, points: Points, basis: Basis, step: float) -> tuple[Values, Points]:
+    def slopes(self, points: Points, basis: Basis, step: Step) -> tuple[Values, Points]:
         """Values, and derivatives along the columns of `basis`. Differences span `step` of one."""
 
 
@@ -63,7 +67,7 @@ class Gradients(Surface):
     def values(self, points: Points) -> Values:
         return self.at(points)[0]
 
-    def slopes(self, points: Points, basis: Basis, step: float) -> tuple[Values, Points]:
+    def slopes(self, points: Points, basis: Basis, step: Step) -> tuple[Values, Points]:
         values, gradients = self.at(points)
         return values, gradients @ basis
 
@@ -73,18 +77,23 @@ class Differences(Surface):
     """Central ones, or one-sided beside a failure."""
 
     function: Callable[[Points], Values]
+    probe = 0.5  # since a simulator's output may have few digits
 
     def values(self, points: Points) -> Values:
         return self.function(points)
 
-    def slopes(self, points: Points, basis: Basis, step: float) -> tuple[Values, Points]:
+    def slopes(self, points: Points, basis: Basis, step: Step) -> tuple[Values, Points]:
         width = len(basis)
-        offsets = step * np.vstack([np.zeros(width), basis.T, -basis.T])
+        steps = np.broadcast_to(step, len(points))[:, None]
+        offsets = np.vstack([np.zeros(width), basis.T, -basis.T])
         count = max(1, 2**20 // offsets.size)
-        stencils = (points[i : i + count, None] + offsets for i in range(0, len(points), count))
+        stencils = (
+            points[i : i + count, None] + steps[i : i + count, None] * offsets
+            for i in range(0, len(points), count)
+        )
         values = np.concatenate([self.function(each.reshape(-1, width)) for each in stencils])
         values = values.reshape(len(points), -1)
         middle, sides = values[:, :1], values[:, 1:].reshape(-1, 2, width)
         finite = np.isfinite(sides) & np.isfinite(middle[:, None])
         ends = np.where(finite, sides, np.nan_to_num(middle[:, None], neginf=0))
-        return middle[:, 0], (ends[:, 0] - ends[:, 1]) / (step * np.maximum(finite.sum(axis=1), 1))
+        return middle[:, 0], (ends[:, 0] - ends[:, 1]) / (steps * np.maximum(finite.sum(axis=1), 1))
