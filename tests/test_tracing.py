@@ -1,5 +1,7 @@
 import functools
 import math
+import subprocess
+import sys
 
 import diffrax
 import jax
@@ -167,3 +169,22 @@ def test_a_corrected_derivative_rule_is_used():
 def test_mistakes_in_a_function_are_named(function, message):
     with pytest.raises(uq.InputError, match=message):
         mean_of(function)
+
+
+HANGS = """
+import jax.numpy as jnp, numpy as np, jaxuq as uq
+inputs, places = uq.Inputs({"a": uq.Uniform(1, 2)}), np.linspace(0, 1, 100)
+def two_factors(x):
+    return sum(jnp.linalg.cholesky((x[0] + k) * np.eye(100)).trace() for k in (0, 1)) / 100
+print(uq.propagate(two_factors, inputs, 4096, key=0).mean)
+noise = uq.GaussianNoise(0.1, discrepancy=uq.Discrepancy(0.01 + places / 100, 0.1, places))
+post = uq.calibrate(lambda x: x[0] * places, inputs, 1.5 * places, noise, uq.SMC(400), key=0)
+print(post.mean[0])
+"""
+
+
+def test_batches_of_factorisations_do_not_hang():
+    done = subprocess.run([sys.executable, "-c", HANGS], capture_output=True, timeout=300)
+    assert list(map(float, done.stdout.split())) == pytest.approx(
+        [(3**1.5 - 1) / 1.5, 1.5], abs=0.02
+    )

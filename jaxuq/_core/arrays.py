@@ -88,7 +88,9 @@ def segment_sum(
 def safe_sqrt(variance: Float[Array, "..."]) -> Float[Array, "..."]:
     """With derivative 0 at 0, so that one constant output does not make every gradient NaN."""
     xp = backend(variance)
-    return xp.sqrt(xp.where(variance == 0, 1, variance)) * (variance != 0)
+    # Tiny, not 1: XLA may compute the variance twice, and round only one of them to zero.
+    tiny = float(np.finfo(xp.result_type(variance, 1.0)).tiny) ** 0.3
+    return xp.sqrt(xp.where(variance == 0, tiny, variance)) * (variance != 0)
 
 
 def bucket(size: int, least: int = 16) -> int:

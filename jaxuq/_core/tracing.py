@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float
 
 from .arrays import Array, as_floats, is_traced
+from .batching import lapack_work, map_rows
 from .errors import InputError
 from .evaluate import Kernel
 from .snapshot import snapshot
@@ -87,8 +88,7 @@ class _Program:
         def at(row: Array) -> Array:
             return jax.core.eval_jaxpr(self.jaxpr, constants, row)[0]
 
-        # Even for one row, vmap would make a solver's loop copy its whole state at every step.
-        return jnp.asarray(at(rows[0]))[None] if len(rows) == 1 else jax.vmap(at)(rows)
+        return map_rows(at, rows, work=lapack_work(self.jaxpr))
 
 
 def _unprinted(value: Any) -> Iterator[Any]:

@@ -117,5 +117,5 @@ def _remote(prior: Inputs, point: np.ndarray) -> list[str]:
     return [
         name
         for name, marginal, value in zip(prior.names, prior.marginals, point, strict=True)
-        if abs(marginal.to_normal(value)) > _REMOTE and value not in marginal.support
+        if np.abs(marginal.to_normal(value)) > _REMOTE and value not in marginal.support
     ]

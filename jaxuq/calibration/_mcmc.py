@@ -40,7 +40,7 @@ def mcmc(
 ) -> Posterior:
     """Draws from an unnormalised `log_density` of one point, a JAX function or a `BlackBox`.
 
-    `initial` has a row for each chain, or is one point about which they are spread. `bounds` has
+    `initial` has a row for each chain, or is one point to search from. `bounds` has
     a pair (low, high) for each parameter. NaN marks a failure, which is rejected and counted.
     The evidence, from `SMC` or `NestedSampling`, is the density's integral.
     """

@@ -52,12 +52,6 @@ class Bias(NamedTuple):
         averaged_out = self.fresh * (1 - 1 / jnp.maximum(repeats, 1))
         return self._with_variance(jnp.maximum(self.variance - averaged_out, 0) * (repeats > 0))
 
-    def plus(self, other: "Bias | None") -> "Bias":
-        if other is None:
-            return self
-        factor = jnp.hstack([self.factor, other.factor])
-        return Bias(self.own + other.own, factor, self.fresh + other.fresh)
-
     def dense(self) -> Float[Array, "m m"]:
         return jnp.diag(self.own) + self.factor @ self.factor.T
 

@@ -1,6 +1,6 @@
 """A smooth error of the model itself."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -8,11 +8,16 @@ from jaxtyping import Float
 
 from jaxuq import kernels
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, as_floats, backend, bucket
+from jaxuq._core.arrays import Array, as_floats, backend
 from jaxuq._core.errors import InputError, check_type
 
-from ._bias import Bias
-from ._noise import Setting, Shape, check_fits, is_prior, per_output, positive_setting
+from ._noise import Setting, Shape, check_fits, is_prior, is_single, per_output, positive_setting
+
+
+class Spectrum(NamedTuple):
+    correlation: Float[Array, "m m"]
+    values: Float[Array, " m"]
+    vectors: Float[Array, "m m"]
 
 
 @storable
@@ -32,7 +37,7 @@ class Discrepancy(eqx.Module):
         self, std: Setting, length: Setting, at: Any, kernel: kernels.Kernel | None = None
     ) -> None:
         self.std, self.length = positive_setting("std", std), positive_setting("length", length)
-        if not is_prior(self.length) and (isinstance(self.length, tuple) or self.length.ndim):
+        if not is_single(self.length):
             raise InputError("length must be one number or one prior. Rescale the columns of at.")
         places = as_floats("at", at)
         if places.ndim not in (1, 2) or not np.isfinite(places).all():
@@ -55,26 +60,28 @@ class Discrepancy(eqx.Module):
         along = self.kernel.matrix(places, places)
         return backend(along).kron(along, np.eye(int(np.prod(shape[1:]))))
 
-    def covariance(self, shape: Shape) -> Float[Array, "m m"]:
-        std = per_output(self.std, shape)
-        return self.correlation(shape) * std[:, None] * std[None]
-
-    def unit_bias(self, shape: Shape) -> Bias | None:
-        """The correlation in few columns, if the length is known and long enough for that."""
+    def spectrum(self, shape: Shape) -> Spectrum | None:
+        """None while the length is unknown."""
         if is_prior(self.length):
             return None
         values, vectors = np.linalg.eigh(self.correlation(shape[:1]))
-        rank = min(bucket(int((values > 1e-10).sum())), len(values))
-        factor = vectors[:, -rank:] * np.sqrt(np.maximum(values[-rank:], 0))
-        factor = np.kron(factor, np.eye(int(np.prod(shape[1:]))))
-        return Bias(np.maximum(1 - (factor**2).sum(axis=1), 0), factor)
+        columns = np.eye(int(np.prod(shape[1:])))
+        values = np.repeat(np.maximum(values, 0), len(columns))
+        return Spectrum(self.correlation(shape), values, np.kron(vectors, columns))
 
-    def draw(self, shape: Shape, unit: Bias | None, rng: np.random.Generator) -> Float[Array, " m"]:
-        """`unit` is the prior's `unit_bias`, which spares a factorisation."""
-        size = int(np.prod(shape))
-        root = (
-            unit.factor
-            if unit
-            else np.linalg.cholesky(self.correlation(shape) + 1e-9 * np.eye(size))
-        )
-        return per_output(self.std, shape) * (root @ rng.standard_normal(root.shape[1]))
+    def covariance(self, shape: Shape, spectrum: Spectrum | None) -> Float[Array, "m m"]:
+        std = per_output(self.std, shape)
+        correlation = spectrum.correlation if spectrum else self.correlation(shape)
+        return correlation * std[:, None] * std[None]
+
+    def draw(
+        self, shape: Shape, spectrum: Spectrum | None, rng: np.random.Generator
+    ) -> Float[Array, " m"]:
+        normals = rng.standard_normal(int(np.prod(shape)))
+        if spectrum:
+            unit = spectrum.vectors @ (spectrum.values**0.5 * normals)
+        else:
+            unit = (
+                np.linalg.cholesky(self.correlation(shape) + 1e-9 * np.eye(len(normals))) @ normals
+            )
+        return per_output(self.std, shape) * unit

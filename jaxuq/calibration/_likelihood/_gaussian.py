@@ -16,7 +16,7 @@ from jaxuq._core.linalg import invert_lower
 from jaxuq.inputs import correlation_matrix
 
 from ._bias import Bias, Solved, solve_dense, solve_diagonal
-from ._discrepancy import Discrepancy
+from ._discrepancy import Discrepancy, Spectrum
 from ._noise import (
     Data,
     Noise,
@@ -26,6 +26,7 @@ from ._noise import (
     Shape,
     Unknowns,
     check_fits,
+    is_single,
     per_output,
     positive_setting,
     possible,
@@ -53,7 +54,9 @@ class _Summary(NamedTuple):
     scatter: Float[Array, " m"] | Float[Array, "m m"] | None
     constant: Float[Array, ""]
     correlated: _Correlated | None
-    unit_discrepancy: Bias | None
+    spectrum: Spectrum | None
+    # The variance of the mean, over that of one measurement, if it is the same for every output.
+    even_share: Float[Array, ""] | None
 
 
 @storable
@@ -118,8 +121,8 @@ class GaussianNoise(Noise):
             errors = errors @ np.linalg.cholesky(self.correlation).T
         errors *= np.sqrt([n.variance(mean, shape) for n, mean in zip(noises, flat, strict=True)])
         if self.discrepancy is not None:
-            unit = self.discrepancy.unit_bias(shape)
-            errors += [n.discrepancy.draw(shape, unit, rng) for n in noises if n.discrepancy]
+            spectrum = self.discrepancy.spectrum(shape)
+            errors += [n.discrepancy.draw(shape, spectrum, rng) for n in noises if n.discrepancy]
         return means + errors.reshape(means.shape)
 
     def score(self, data: Data) -> Score:
@@ -152,9 +155,19 @@ class GaussianNoise(Noise):
             correlated = _Correlated(matrix, whitening, -2 * np.log(np.diag(whitening)).sum())
             scatter = (whitening.T @ whitening) * (apart.T @ apart)
             constant += (len(apart) - 1) * correlated.log_determinant
-        unit = self.discrepancy.unit_bias(data.shape) if self.discrepancy else None
+        spectrum = self.discrepancy.spectrum(data.shape) if self.discrepancy else None
+        settings = self.std, self.discrepancy and self.discrepancy.std
+        even = (
+            self.relative is None
+            and not correlated
+            and data.used.all()
+            and all(map(is_single, settings))
+        )
+        share = np.asarray(1 / len(apart)) if even else None
         spread = scatter if len(apart) > 1 else None
-        return _Summary(FixedShape(data.shape), repeats, mean, spread, constant, correlated, unit)
+        return _Summary(
+            FixedShape(data.shape), repeats, mean, spread, constant, correlated, spectrum, share
+        )
 
 
 def _split_covariance(covariance: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -198,21 +211,21 @@ def _gaussian(
             total += each**-0.5 @ summary.scatter @ each**-0.5
 
     bias = bias and bias.of_mean(summary.repeats)
-    dense: list[Any] = []
-    if noise.discrepancy is not None and summary.unit_discrepancy is not None:
-        std = per_output(noise.discrepancy.std, shape)
-        bias = summary.unit_discrepancy.times(std * used).plus(bias)
-    elif noise.discrepancy is not None:
-        dense.append(noise.discrepancy.covariance(shape) * (used[:, None] & used[None]))
-
-    if summary.correlated is not None and bias is None and not dense:
+    discrepancy, spectrum = noise.discrepancy, summary.spectrum
+    if discrepancy and spectrum and summary.even_share is not None and bias is None:
+        # The noise is then diagonal in the discrepancy's eigenvectors too.
+        variances = noise.std**2 * summary.even_share + discrepancy.std**2 * spectrum.values
+        solved = solve_diagonal(variances, residual @ spectrum.vectors)
+    elif summary.correlated and not (bias or discrepancy):
         white = summary.correlated.whitening @ (residual / jnp.sqrt(of_mean))
         log_determinant = jnp.log(of_mean).sum() + summary.correlated.log_determinant
         solved = Solved(white @ white, log_determinant, white)
-    elif summary.correlated is not None or dense:
+    elif summary.correlated or discrepancy:
         correlation = summary.correlated.correlation if summary.correlated else jnp.eye(len(mean))
-        dense.append(correlation * jnp.outer(jnp.sqrt(of_mean), jnp.sqrt(of_mean)))
-        solved = solve_dense(sum(dense, bias.dense() if bias else np.zeros(())), residual)
+        covariance = correlation * jnp.outer(jnp.sqrt(of_mean), jnp.sqrt(of_mean))
+        if discrepancy:
+            covariance += discrepancy.covariance(shape, spectrum) * (used[:, None] & used[None])
+        solved = solve_dense(covariance + bias.dense() if bias else covariance, residual)
     else:
         solved = bias.solve(of_mean, residual) if bias else solve_diagonal(of_mean, residual)
     return possible(-(total + solved.misfit + solved.log_determinant) / 2)

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 from jaxtyping import Float, Int
 
 from jaxuq._core.arrays import Array, backend
+from jaxuq._core.batching import map_rows
 from jaxuq._core.errors import InputError
 from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, over_blocks
 from jaxuq.surrogates import Prediction, linearised
@@ -80,9 +81,7 @@ class _Group(eqx.Module):
             outputs = jax.tree.map(lambda part: part[self.runs], outputs)
         unknowns = self.unknowns(x[None])[0]
         each = self.observe, self.score, self.unmeasured, self.overlaps, unknowns, outputs
-        if len(self.overlaps) == 1:
-            return self._one(*jax.tree.map(lambda part: part[0], each))
-        return jax.vmap(self._one)(*each).sum()
+        return map_rows(self._one, *each).sum()
 
     def _one(
         self,
@@ -129,7 +128,7 @@ def _arrange(
 
 
 def _total(groups: tuple[_Group, ...], x: Float[Array, "n d"], outputs: Any) -> Float[Array, " n"]:
-    return jax.vmap(lambda *point: jnp.stack([group(*point) for group in groups]).sum())(x, outputs)
+    return map_rows(lambda *point: jnp.stack([group(*point) for group in groups]).sum(), x, outputs)
 
 
 def _rows_at_once(shape: Shape, terms: list[Term]) -> int:

@@ -56,6 +56,10 @@ def positive_setting(name: str, value: Any, zero: bool = False) -> Setting:
     return np.array(numbers)
 
 
+def is_single(setting: Setting) -> bool:
+    return is_prior(setting) or not (isinstance(setting, tuple) or np.ndim(setting))
+
+
 def check_fits(name: str, setting: Setting, shape: Shape) -> None:
     own = (
         ()

@@ -181,7 +181,8 @@ class MarkovSampler(Sampler):
         )
 
     def finish(self, job: Job, target: Target, state: ChainState) -> Outcome:
-        u = np.concatenate([block.swapaxes(0, 1) for block in state.kept], axis=1)
+        u = np.empty((len(state.motion.positions), state.draws, target.dimension))
+        np.concatenate(state.kept, out=u.swapaxes(0, 1))
         tally, steps = Tally(*state.tally), len(u) * (state.end - state.warm_until)
         doubts = []
         if tally.divergent > _MOST_DIVERGENT * steps:

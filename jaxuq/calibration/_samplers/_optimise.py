@@ -46,14 +46,16 @@ class _Through(Surface):
         return self.surface.values(self.function(points))
 
     def slopes(self, points: Points, basis: np.ndarray, step: Any) -> tuple[np.ndarray, Points]:
-        values, gradients = self.surface.at(self.function(points))
-        return values, np.nan_to_num(gradients * _slope(self.function, points)) @ basis
+        x, slopes = _with_slopes(self.function, points)
+        values, gradients = self.surface.at(x)
+        return values, (gradients * slopes) @ basis
 
 
-def _slope(function: Callable[[Points], Points], points: Points) -> Points:
+def _with_slopes(function: Callable[[Points], Points], points: Points) -> tuple[Points, Points]:
     step = 1e-4 * np.maximum(1, 1e-6 * abs(points))
+    here, ahead, behind = function(np.array([points, points + step, points - step]))
     with np.errstate(invalid="ignore"):
-        return (function(points + step) - function(points - step)) / (2 * step)
+        return here, np.nan_to_num((ahead - behind) / (2 * step), posinf=0, neginf=0)
 
 
 @storable
@@ -71,7 +73,7 @@ class Fit:
 
 @dataclass(frozen=True)
 class _Optimiser(Sampler):
-    starts: int = 32
+    starts: int = 16
     with_prior: ClassVar[bool]
     uses_gradients = True
 
@@ -97,7 +99,7 @@ class _Optimiser(Sampler):
         basis, longest, widest = np.eye(target.dimension), 2.0, _WIDEST
         if problem.prior is None and initial is not None:
             basis, longest, widest = shape_at_start(surface, initial).scale, np.inf, np.inf
-        draws = self.starts * (16 if problem.is_black_box else 32)
+        draws = self.starts * (32 if problem.is_black_box else 64)
         values, points = summits(
             scores, surface, initial, basis, self.starts, draws, job.generator(0)
         )
@@ -110,7 +112,7 @@ class _Optimiser(Sampler):
             (value,), (best,) = climb(surface, best[None], basis, 1e-13, longest)
         check_proper(scores, Peak(best, value, basis))
 
-        point, unit = scores.parameters(best), abs(_slope(scores.parameters, best))
+        point, unit = _with_slopes(scores.parameters, best)
         if problem.prior is not None:
             sides = scores.parameters(np.outer([-1, 1], np.ones_like(best)))
             unit = np.maximum(unit, (sides[1] - sides[0]) / 2)

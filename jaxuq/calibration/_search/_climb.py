@@ -16,6 +16,7 @@ def climb(
     tolerance: float,
     longest: float = np.inf,
     floor: Float[np.ndarray, " d"] | float = -np.inf,
+    best: float = -np.inf,
 ) -> tuple[Values, Points]:
     """Local maxima, to within `tolerance` of their height.
 
@@ -35,7 +36,13 @@ def climb(
     inverses, radii = np.tile(np.eye(width), (count, 1, 1)), np.ones(count)
     gains = np.full(count, np.inf)
     active = np.flatnonzero(np.isfinite(values))
-    for _ in range(150 + 10 * width):
+    earlier = values.copy()
+    for turn in range(1, 150 + 10 * width):
+        if (
+            turn % (10 + width) == 0
+        ):  # a climb that is far below the best, and crawling, is given up
+            gaps = max(best, values.max()) - values[active] - 20 - 3 * width
+            active, earlier = active[values[active] - earlier[active] > gaps / 10], values.copy()
         steps = (inverses[active] @ slopes[active, :, None])[..., 0]
         promised = (steps * slopes[active]).sum(axis=1) / 2
         enough = tolerance + 1e-15 * abs(values[active])

@@ -146,9 +146,11 @@ def check_proper(target: Target, peak: Peak) -> None:
     """Without a prior, that the density falls away from its highest point."""
     if target.problem.prior is not None:
         return
-    far = peak.centre + 1e3 * np.vstack([peak.scale.T, -peak.scale.T])
-    shape = peak.scale / np.linalg.norm(peak.scale, axis=1, keepdims=True)
-    if np.linalg.cond(shape) > 1e11 or target.values(far).max() > peak.value - 0.01:
+    units = np.linalg.norm(peak.scale, axis=1, keepdims=True)
+    axes, lengths, _ = np.linalg.svd(peak.scale / units)
+    reach = 100 * (units * axes * lengths).T
+    far = target.values(peak.centre + np.vstack([reach, -reach]))
+    if lengths[0] > 1e8 * lengths[-1] or far.max() > peak.value - 0.01:
         raise InputError(IMPROPER)
 
 

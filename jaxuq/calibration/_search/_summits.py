@@ -14,7 +14,7 @@ TOLERANCE = 1e-3
 _MOST_BATCHES = 8
 IMPROPER = (
     "The density does not fall away in every direction, so it has no finite integral. Check its "
-    "sign, or give bounds."
+    "sign and that every combination of the parameters matters, or give bounds."
 )
 
 
@@ -84,7 +84,9 @@ def summits(
         if not len(seeds):
             break
         known = len(_different(values, points @ unbasis.T))
-        ends = climb(surface, seeds, basis, TOLERANCE, longest, problem.floor)
+        ends = climb(
+            surface, seeds, basis, TOLERANCE, longest, problem.floor, values.max(initial=-np.inf)
+        )
         values, points = np.r_[values, ends[0]], np.vstack([points, ends[1]])
         if values.max() >= ABSURD:
             raise InputError(IMPROPER)
