@@ -157,7 +157,7 @@ def nuts():
 
 
 def lotka_volterra():
-    """Solved with diffrax, and default settings. numpyro takes 4 x (1,000 + 1,000) steps."""
+    """Solved with diffrax, and default settings. numpyro starts from the posterior's mean."""
     if not (path := data_file("posteriors/lotka_volterra.json")):
         return
     reference = posteriors.lotka_volterra(path)
@@ -172,22 +172,19 @@ def lotka_volterra():
         std = numpyro.sample("3", dist.LogNormal(-jnp.ones(2), 1))
         numpyro.sample("y", dist.LogNormal(jnp.log(model(jnp.r_[rates, start])), std), obs=observed)
 
-    # From its default starts some chains stay in a false mode, which would leave it no ESS at all.
+    # numpyro is started at the answer, so that it need not find the right mode itself.
     rates, start, std = np.split(np.array(reference.mean), [4, 6])
     near = numpyro.infer.init_to_value(values={"1": rates, "2": start, "3": std})
     runs = {
-        "numpyro": _numpyro(numpyro.infer.NUTS(program), None, jit=False),
-        "numpyro, started at the mean": _numpyro(
-            numpyro.infer.NUTS(program, init_strategy=near), None, jit=False
-        ),
-        "the same, dense and in jit": _numpyro(
+        "numpyro": _numpyro(numpyro.infer.NUTS(program, init_strategy=near), None, jit=False),
+        "numpyro, dense and in jit": _numpyro(
             numpyro.infer.NUTS(program, init_strategy=near, dense_mass=True), None
         ),
     }
     for sampler in uq.NUTS(), uq.DRAM(), uq.SMC():
         runs[type(sampler).__name__] = _draws(uq.calibrate, *reference.arguments, sampler)
     _rate_header()
-    _rates("Lotka-Volterra", reference, runs, "numpyro, started at the mean")
+    _rates("Lotka-Volterra", reference, runs, "numpyro")
 
 
 def references():
