@@ -10,6 +10,8 @@ from typing import Any
 import jax
 from jax.extend.core import jaxprs_in_params
 
+from .evaluate import on_cpu
+
 _LAPACK = {
     *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"),
     *("qr", "schur", "svd", "triangular_solve", "tridiagonal", "tridiagonal_solve"),
@@ -40,7 +42,7 @@ def map_rows(function: Callable[..., Any], *rows: Any, work: int | None = None) 
     if work is None:
         one = jax.tree.map(lambda part: jax.ShapeDtypeStruct(part.shape[1:], part.dtype), rows)
         work = lapack_work(jax.make_jaxpr(function)(*one).jaxpr)
-    if count * work <= _SMALL_WORK or jax.default_backend() != "cpu":
+    if count * work <= _SMALL_WORK or not on_cpu():
         return jax.vmap(function)(*rows)
     size = max(size for size in range(1, max(_SMALL_WORK // work, 1) + 1) if count % size == 0)
     return jax.lax.map(lambda row: function(*row), rows, batch_size=size if size > 1 else None)

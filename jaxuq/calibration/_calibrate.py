@@ -73,7 +73,7 @@ def _problem(joint: Joint, initial: Any) -> Problem:
         ),
         joint.measurements,
         frozenset(joint.noise_names),
-        joint.data_digest(),
+        joint.data_digest,
     )
 
 
@@ -101,7 +101,7 @@ def _completed(joint: Joint, posterior: Posterior, outcome: Outcome) -> Posterio
         optimum=posterior.optimum and posterior.optimum.among(names, joint.whole),
         directions=spread(unidentified_directions(joint.prior, narrowing, independent), 0),
         setups=joint.setups,
-        data_digest=joint.data_digest(),
+        data_digest=joint.data_digest,
     )
     notes = joint.subject.notes(outside=posterior.outside)
     if remote := _remote(joint.prior, np.median(flat[:4096], axis=0)):

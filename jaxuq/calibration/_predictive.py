@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxuq._core.arrays import first_bad_row
 from jaxuq._core.errors import InputError, ModelFailure, check_choice, check_count, check_level
 from jaxuq._core.evaluate import evaluate
 from jaxuq._core.random import Key, generator
@@ -100,10 +101,11 @@ def predictive(
         outputs = _drawn(evaluate(subject.prediction_kernel(), points), rng)
     if observe is not None:
         outputs = evaluate(trace(observe, outputs.shape[1:], differentiated=False), outputs)
-    if (failed := (~np.isfinite(outputs)).reshape(count, -1).any(axis=1)).any():
-        point = dict(zip(setup.inputs, points[failed.argmax()].tolist(), strict=True))
+    if bad := first_bad_row(outputs):
+        row, _, failed = bad
+        point = dict(zip(setup.inputs, points[row].tolist(), strict=True))
         raise ModelFailure(
-            f"The output is not finite at {failed.sum()} of {count} draws, such as {point}."
+            f"The output is not finite at {failed} of {count} draws, such as {point}."
         )
     measurements = None
     if setup.noise is not None:

@@ -1,5 +1,6 @@
 """All the experiments together: their parameters, and one kernel for their log-likelihood."""
 
+import functools
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
@@ -111,15 +112,15 @@ class Joint:
             name if isinstance(marginal, Constant) else self._add(name, marginal), marginal
         )
 
-    def _probes(self, setup: Setup, count: int) -> Float[np.ndarray, "count inputs"]:
-        return setup.points(
-            self.parameters.names, np.asarray(sample(self.parameters, count, key=0))
-        )
+    def _probes(self, setups: Sequence[Setup], count: int) -> Float[np.ndarray, "n inputs"]:
+        """The same `count` draws from the prior, in each of these experiments."""
+        draws = np.asarray(sample(self.parameters, count, key=0))
+        return np.vstack([setup.points(self.parameters.names, draws) for setup in setups])
 
     def _output_shape(self) -> Shape:
         if not self.subject.is_black_box:
             return output_shape(self.subject.kernel, len(self.subject.inputs))
-        for point in self._probes(self.setups[0], 256):
+        for point in self._probes(self.setups[:1], 256):
             output = self.subject.kernel(point[None])[0]
             if output.ndim or np.isfinite(output):
                 return output.shape
@@ -186,7 +187,7 @@ class Joint:
         if any(setup.noise_names or setup.has_observe for setup in self.setups):
             return True
         count = max(16, 256 // len(self.setups))
-        points = np.vstack([self._probes(setup, count) for setup in self.setups])
+        points = self._probes(self.setups, count)
         prediction = evaluate(self.subject.prediction_kernel(), points)
         shape = len(self.setups), count, math.prod(self._shape)
         means, variances = (
@@ -217,6 +218,7 @@ class Joint:
         flags = [self.subject.is_outside(s.points(self.parameters.names, x)) for s in self.setups]
         return float(np.any(flags, axis=0).mean())
 
+    @functools.cached_property
     def data_digest(self) -> str:
         """The same for the same measurements, however they are grouped."""
         values = np.sort(np.concatenate([data.values[data.used] for data in self._data]))

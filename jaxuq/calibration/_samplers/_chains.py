@@ -11,7 +11,7 @@ from jaxuq._core.archive import storable
 from jaxuq._core.errors import InputError
 
 from .._diagnostics import Draws, least_correlation_time, precision
-from .._search import Start
+from .._search import Peak, Start
 from .._target import Target
 from ._base import Job, Outcome, Sampler
 
@@ -194,14 +194,12 @@ class MarkovSampler(Sampler):
         flat = flat[:: max(1, len(flat) // 4096)]
         # A lone mode that is only a little higher than the chains may be the neck of a funnel.
         reached = state.motion.values.max() + 2 * target.dimension + 10
-        for centre, value, root in state.modes:
-            distances = np.linalg.norm((flat - centre) @ np.linalg.inv(root).T, axis=1)
-            if distances.min() > target.dimension**0.5 + 3 and (
-                len(state.modes) > 1 or value > reached
-            ):
+        for mode in (Peak(*stored) for stored in state.modes):
+            unvisited = mode.distances(flat).min() > target.dimension**0.5 + 3
+            if unvisited and (len(state.modes) > 1 or mode.value > reached):
                 doubts.append(
-                    f"No chain visited the mode at {target.describe(centre)}, so the draws are "
-                    "only a part of the posterior. Use uq.SMC(), which weighs separate modes."
+                    f"No chain visited the mode at {target.describe(mode.centre)}, so the draws "
+                    "are only a part of the posterior. Use uq.SMC(), which weighs separate modes."
                 )
                 break
         return Outcome(

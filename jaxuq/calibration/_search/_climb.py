@@ -38,9 +38,8 @@ def climb(
     active = np.flatnonzero(np.isfinite(values))
     earlier = values.copy()
     for turn in range(1, 150 + 10 * width):
-        if (
-            turn % (10 + width) == 0
-        ):  # a climb that is far below the best, and crawling, is given up
+        # A climb that is far below the best, and crawling, is given up.
+        if turn % (10 + width) == 0:
             gaps = max(best, values.max()) - values[active] - 20 - 3 * width
             active, earlier = active[values[active] - earlier[active] > gaps / 10], values.copy()
         steps = (inverses[active] @ slopes[active, :, None])[..., 0]

@@ -154,11 +154,15 @@ def check_proper(target: Target, peak: Peak) -> None:
         raise InputError(IMPROPER)
 
 
+def _one_for_each(initial: Points, chains: int) -> bool:
+    return chains == 1 or bool(np.ptp(initial, axis=0).any())
+
+
 def spread_out(
     surface: Surface, initial: Points, chains: int, scale: Any, rng: np.random.Generator
 ) -> Points:
     """The user's points. If they are all one, chains from there would agree too easily."""
-    if chains == 1 or np.ptp(initial, axis=0).any():
+    if _one_for_each(initial, chains):
         return initial
     return _dispersed(
         surface, [Peak(initial[0], surface.values(initial[:1])[0], scale)], chains, rng
@@ -178,7 +182,7 @@ def find_start(target: Target, chains: int, gradients: bool, rng: np.random.Gene
         seeds = scouts(target, surface, None, np.zeros(0), 16 * chains, rng)[1]
         return Start([], seeds[np.arange(chains) % len(seeds)])
     start = Start(_modes(target, surface, initial, rng), np.zeros(0))
-    if initial is not None and (chains == 1 or np.ptp(initial, axis=0).any()):
+    if initial is not None and _one_for_each(initial, chains):
         return start._replace(positions=initial)
     return start._replace(positions=_dispersed(surface, start.major, chains, rng))
 
