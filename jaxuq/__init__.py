@@ -1,6 +1,6 @@
 """Fast, differentiable uncertainty quantification. Importing it turns on 64-bit floats in JAX."""
 
-from . import kernels, models, polynomials
+from . import kernels, models, plot, polynomials
 from ._core.errors import InputError, ModelFailure, UQWarning
 from ._core.tracing import BlackBox, checked
 from .adaptive import two_stage
@@ -144,6 +144,7 @@ __all__ = [
     "mcmc",
     "models",
     "moments",
+    "plot",
     "polynomials",
     "propagate",
     "sample",

@@ -21,10 +21,14 @@ from ._samplers import (
     NUTS,
     SMC,
     AdaptiveMetropolis,
+    GuidedSMC,
     LeastSquares,
     MetropolisHastings,
+    Mixture,
     NestedSampling,
+    fit_mixture,
 )
+from ._spaces import standard_log_density
 
 __all__ = [
     "DRAM",
@@ -37,10 +41,12 @@ __all__ = [
     "Discrepancy",
     "Experiment",
     "GaussianNoise",
+    "GuidedSMC",
     "LeastSquares",
     "Likelihood",
     "LogNormalNoise",
     "MetropolisHastings",
+    "Mixture",
     "NestedSampling",
     "Optimum",
     "Posterior",
@@ -48,5 +54,7 @@ __all__ = [
     "StudentNoise",
     "bayes_factors",
     "calibrate",
+    "fit_mixture",
     "mcmc",
+    "standard_log_density",
 ]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from jaxuq._core.errors import InputError, UQWarning
 
-from . import _commands, _demo
+from . import _commands, _demo, _tds
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -56,10 +56,30 @@ def _parser() -> argparse.ArgumentParser:
             metavar="MARK",
             help="the decimal mark, . or , (default: from the numbers)",
         )
+    _add_tds(commands.add_parser("tds", help="hydrogen thermal desorption: spectra and traps"))
     commands.add_parser("demo", help="run the whole pipeline on a built-in problem").set_defaults(
         run=_demo.run
     )
     return parser
+
+
+def _add_tds(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    simulate = commands.add_parser("simulate", help="print CSV of a spectrum, from its traps")
+    fit = commands.add_parser("fit", help="find the traps in measured spectra; plot the fit")
+    for command, out, plot in [
+        (simulate, "write the CSV here instead", ""),
+        (fit, "also write the table of traps here, as CSV", " (default: SETTINGS-fit.png)"),
+    ]:
+        command.add_argument("settings", type=Path, help="a TOML file; see docs/tds.md")
+        command.add_argument("--out", type=Path, metavar="FILE", help=out)
+        command.add_argument("--plot", type=Path, metavar="FILE", help=f"a PNG, PDF or SVG{plot}")
+    simulate.add_argument("--points", type=int, default=300, help="how many rows (default: 300)")
+    simulate.set_defaults(run=_tds.simulate)
+    fit.add_argument(
+        "spectra", type=Path, nargs="*", help="tables of rates (default: the file's [[spectra]])"
+    )
+    fit.set_defaults(run=_tds.fit)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -23,6 +23,17 @@ def _folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
 
+def read_text(path: Path) -> str:
+    if path.stat().st_size > _MOST_BYTES:
+        raise InputError(f"{path} is over 1 GB. Read it in Python instead.")
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(
+            f'{path} is not UTF-8 text; save it as UTF-8, in Excel "CSV UTF-8" ({error}).'
+        ) from None
+
+
 class Table:
     """A delimited UTF-8 file, from the line that names the `wanted` columns onward.
 
@@ -33,14 +44,7 @@ class Table:
         import pandas as pd
 
         self.path, self._decimal = path, decimal
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(f"{path} is over 1 GB. Read it in Python and call uq.fit.")
-        try:
-            lines = path.read_text(encoding="utf-8-sig").split("\n", _MOST_LINES_ABOVE_HEADER)
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f'{path} is not UTF-8 text; save it as "CSV UTF-8" ({error}).'
-            ) from None
+        lines = read_text(path).split("\n", _MOST_LINES_ABOVE_HEADER)
         start, separator = self._find_header(lines[:_MOST_LINES_ABOVE_HEADER], wanted)
         # Blank lines stand in for those above the header, so that errors give true line numbers.
         text = "\n" * start + "\n".join([lines[start].removeprefix("#"), *lines[start + 1 :]])

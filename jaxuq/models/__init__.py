@@ -1,5 +1,6 @@
 """Models to try the library on."""
 
+from . import tds
 from ._analytic import Problem, beam, borehole, ishigami, morris, piston, sobol_g
 from ._stochastic import StochasticProblem, egg_box, mm1_queue, stochastic_ishigami
 
@@ -15,4 +16,5 @@ __all__ = [
     "piston",
     "sobol_g",
     "stochastic_ishigami",
+    "tds",
 ]

@@ -1,7 +1,10 @@
 """The methods that `calibrate` and `mcmc` take."""
 
 from ._base import Job, Outcome, Sampler
+from ._clusters import fit_mixture
+from ._guided import GuidedSMC
 from ._hamiltonian import HMC, NUTS
+from ._mixture import Mixture
 from ._nested import NestedSampling
 from ._optimise import MAP, LeastSquares
 from ._smc import SMC
@@ -14,10 +17,13 @@ __all__ = [
     "NUTS",
     "SMC",
     "AdaptiveMetropolis",
+    "GuidedSMC",
     "Job",
     "LeastSquares",
     "MetropolisHastings",
+    "Mixture",
     "NestedSampling",
     "Outcome",
     "Sampler",
+    "fit_mixture",
 ]

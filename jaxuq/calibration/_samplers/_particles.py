@@ -89,10 +89,12 @@ def rejuvenated(
     widths: Widths,
     memory: float,
     rng: np.random.Generator,
+    most_moves: int | None = None,
 ) -> tuple[Population, bool]:
     """Moved again for as long as that changes the population, and whether it came to rest."""
     for _ in range(_MOST_ROUNDS):
-        state, drift = _moved(target, state, height, crossed_mixtures(state, widths), memory, rng)
+        mixtures = crossed_mixtures(state, widths)
+        state, drift = _moved(target, state, height, mixtures, memory, rng, most_moves)
         if drift < 4:
             return state, True
     return state, False
@@ -105,6 +107,7 @@ def _moved(
     mixtures: list[Mixture],
     memory: float,
     rng: np.random.Generator,
+    most_moves: int | None,
 ) -> tuple[Population, float]:
     """Until no coordinate, nor the likelihood, correlates with its start above `memory`.
 
@@ -130,7 +133,7 @@ def _moved(
     (first, first_unit), failures = features(state), target.problem.failures
     copies = count / (1 + (np.diff(state.values) != 0).sum())
     size, jumps_taken, moved = state.size, 1.0, 0.0
-    for turn in range(30 + 10 * width):
+    for turn in range(most_moves or 30 + 10 * width):
         # Jumps that are seldom taken make way for steps, which also tune their own size.
         jump = turn % 4 != 3 if jumps_taken > 0.03 else turn % 4 == 0
         second, taken = 1.0 if jump and jumps_taken < 0.25 else None, 0.0

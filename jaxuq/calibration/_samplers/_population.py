@@ -3,7 +3,7 @@
 import abc
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -23,6 +23,7 @@ _MOST_VALUES = 2**26
 
 class PopulationSampler(Sampler):
     remedies = ("Raise the number of particles.",) * 2
+    most_moves: ClassVar[int | None] = None  # in one round
 
     @abc.abstractmethod
     def population_size(self, job: Job) -> int: ...
@@ -43,15 +44,20 @@ class PopulationSampler(Sampler):
         chains = job.chains or 4
         return chains, job.draws or max(4, self.default_draws(len(job.problem.names)) // chains)
 
+    def setting_out(self, job: Job, target: Target) -> tuple[Any, tuple[Any, ...]]:
+        """The particles' origin, and the modes at which jumps also aim."""
+        start = job.start(target, job.chains or 1, gradients=False)
+        check_proper(target, start.modes[0])
+        modes = tuple((mode.centre, mode.value, mode.scale) for mode in start.modes)
+        return Origin.of(job.problem, start), modes
+
     def begin(self, job: Job, target: Target) -> Population:
         count, width, rng = self.population_size(job), target.dimension, job.generator(1)
         if max(count, math.prod(self.shape(job))) * width > _MOST_VALUES:
             raise InputError(f"Particles times parameters must be at most {_MOST_VALUES:,}.")
         if count < 16 * width:
             raise InputError(f"{width} parameters need at least {16 * width} particles.")
-        start = job.start(target, job.chains or 1, gradients=False)
-        check_proper(target, start.modes[0])
-        origin = Origin.of(job.problem, start)
+        origin, modes = self.setting_out(job, target)
         # Where the model fails the posterior is zero, so those draws only lower the evidence.
         positions, values, tried = np.zeros((0, width)), np.zeros(0), 0
         while len(values) < count and tried < 100 * count and (len(values) or tried < 4 * count):
@@ -74,7 +80,7 @@ class PopulationSampler(Sampler):
             origin,
             np.log(share),
             variance,
-            tuple((mode.centre, mode.value, mode.scale) for mode in start.modes),
+            modes,
             own,
             best_size(width),
         )
@@ -100,8 +106,8 @@ class PopulationSampler(Sampler):
 
         # Twice at least, so that the last mixtures are fitted to particles that are all different.
         widths = np.ones(len(state.modes))
-        state = rejuvenated(target, state, height, widths, 0.3, rng)[0]
-        state, at_rest = rejuvenated(target, state, height, widths, 0.05, rng)
+        state = rejuvenated(target, state, height, widths, 0.3, rng, self.most_moves)[0]
+        state, at_rest = rejuvenated(target, state, height, widths, 0.05, rng, self.most_moves)
         parts = [(state.positions[half], state.values[half]) for half in halves(len(state.values))]
         direct = bridge(target, parts, crossed_mixtures(state, widths), rng)
         log_evidence, variance, doubts = reconciled(

@@ -103,7 +103,7 @@ class SMC(PopulationSampler):
         widths = np.full(len(state.modes), max(power, 1e-100) ** -0.5)
         stages_left = np.log(power) / np.log(state.own.power / power) if state.own.power else np.inf
         return replace(
-            rejuvenated(target, state, height, widths, 0.3, rng)[0],
+            rejuvenated(target, state, height, widths, 0.3, rng, self.most_moves)[0],
             own=Tempering(power, founders[ancestors], mixed),
             progress=float((state.stage + 1) / (state.stage + 3 + stages_left)),
         )
