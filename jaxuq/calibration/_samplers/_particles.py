@@ -91,8 +91,11 @@ def rejuvenated(
     rng: np.random.Generator,
     most_moves: int | None = None,
 ) -> tuple[Population, bool]:
-    """Moved again for as long as that changes the population, and whether it came to rest."""
-    for _ in range(_MOST_ROUNDS):
+    """Moved again for as long as that changes the population, and whether it came to rest.
+
+    With `most_moves` there are at most two rounds, of at most that many.
+    """
+    for _ in range(_MOST_ROUNDS if most_moves is None else 2):
         mixtures = crossed_mixtures(state, widths)
         state, drift = _moved(target, state, height, mixtures, memory, rng, most_moves)
         if drift < 4:

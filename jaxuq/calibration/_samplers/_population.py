@@ -23,7 +23,7 @@ _MOST_VALUES = 2**26
 
 class PopulationSampler(Sampler):
     remedies = ("Raise the number of particles.",) * 2
-    most_moves: ClassVar[int | None] = None  # in one round
+    most_moves: ClassVar[int | None] = None  # of a particle, in a round
 
     @abc.abstractmethod
     def population_size(self, job: Job) -> int: ...

@@ -17,7 +17,7 @@ from ._experiment import Kinetics
 from ._identification import Identification
 from ._inverse import Inverse, Range
 from ._sampling import Rung, ladder, sample
-from ._search import polished
+from ._search import summits_from
 from ._spectrum import Spectrum
 from ._summary import summarise
 from ._units import GAS_CONSTANT, Kind, Quantity
@@ -70,10 +70,9 @@ def fit(
             if (chosen := rung if traps else rungs[np.argmax(worth)]) is not rung:
                 break
         advance(most - len(rungs))
-        wider = inverse.widened(chosen.modes[0].centre)
-        sampled = sample(wider, chosen, draws, rng)
+        sampled = sample(inverse, chosen, draws, rng)
         # The particles may have come upon a better mode than the search did.
-        best = polished(inverse, np.vstack([chosen.modes[0].centre, sampled[:, 0]]))
+        summits = summits_from(inverse, np.vstack([chosen.modes[0].centre, sampled[:, 0]]))
         advance(3)
         doubts = [f"The evidence asks for {most} traps, the most that are tried."]
         evidence = BayesFactors(
@@ -81,7 +80,7 @@ def fit(
             *np.transpose([(own.log_evidence, own.error) for own in rungs]),
             notes=tuple(map(warn, doubts * (traps is None and chosen is rungs[-1]))),
         )
-        return summarise(wider, best, sampled, evidence, kinetics, energy_unit, rng)
+        return summarise(inverse, summits, sampled, evidence, kinetics, energy_unit, rng)
 
 
 def _named(spectra: Sequence[Spectrum]) -> list[Spectrum]:

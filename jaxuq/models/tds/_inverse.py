@@ -3,7 +3,6 @@
 A point holds k energies, k densities, and contrasts between the specimens' scales.
 """
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 
@@ -55,7 +54,7 @@ class Inverse:
 
         self.spectra, self.energies, self.densities = spectra, energies, densities
         self.bins = [Bins.of(spectrum) for spectrum in spectra]
-        self.errors, self.excess = Errors(self.bins, model_error), 1.0
+        self.errors = Errors(self.bins, model_error)
         # The scales' geometric mean is 1, so the densities are those of the typical specimen.
         self._contrasts = scatter * helmert(len(spectra))[: None if scatter else 0]
         self.scales = len(self._contrasts)
@@ -83,12 +82,6 @@ class Inverse:
             return kernel(np.hstack(traps))[:, places.reshape(2, -1)].mean(axis=1) / peak
 
         return curves
-
-    def widened(self, best: Float[np.ndarray, " d"]) -> "Inverse":
-        """With the likelihood flattened by the broad misfit that is left at `best`."""
-        wider = copy.copy(self)
-        wider.excess = self.errors.excess(self.residuals(best[None]), len(best))
-        return wider
 
     def traps_in(self, points: Points) -> int:
         return (points.shape[-1] - self.scales) // 2
@@ -130,7 +123,7 @@ class Inverse:
     def log_joint(self, points: Points, residuals: Residuals) -> Float[np.ndarray, " n"]:
         """The prior is that of traps in order of energy."""
         prior = standard_log_density(points) + math.lgamma(self.traps_in(points) + 1)
-        return np.asarray(prior) + self.errors.log_likelihood(residuals) / self.excess
+        return np.asarray(prior) + self.errors.log_likelihood(residuals)
 
     def log_density(self, points: Points) -> Float[np.ndarray, " n"]:
         """Zero unless the traps are in order, which leaves one of each mode's k! copies."""

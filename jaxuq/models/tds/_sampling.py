@@ -24,7 +24,6 @@ class Rung(NamedTuple):
     """One number of traps, in normal scores."""
 
     modes: list[Mode]
-    fewer: Points  # draws with one trap fewer
     log_evidence: float
     error: float
     draws: Points
@@ -76,9 +75,7 @@ def _weighed(inverse: Inverse, modes: list[Mode], fewer: Points, rng: np.random.
             break
     log_evidence = HOST.logsumexp(logs) - np.log(len(logs))
     best = Mixture.joined([0.7, 0.3], [proposals[-1], whole])
-    return Rung(
-        modes, fewer, log_evidence, sizes[0] ** -0.5, _resampled(points, powers[0], _ROUND), best
-    )
+    return Rung(modes, log_evidence, sizes[0] ** -0.5, _resampled(points, powers[0], _ROUND), best)
 
 
 def _resampled(points: Points, weights: np.ndarray, count: int) -> Points:
@@ -88,23 +85,10 @@ def _resampled(points: Points, weights: np.ndarray, count: int) -> Points:
 def sample(
     inverse: Inverse, rung: Rung, count: int, rng: np.random.Generator
 ) -> Float[np.ndarray, "chains draws d"]:
-    if inverse.excess > 1:
-        values = inverse.log_density(np.array([mode.centre for mode in rung.modes]))
-        modes = [
-            Mode(mode.centre, value, _widened(mode.root, inverse.excess))
-            for mode, value in zip(rung.modes, values, strict=True)
-        ]
-        rung = _weighed(inverse, modes, rung.fewer, rng)
     density, start = BlackBox(inverse.log_density, vectorized=True), rung.modes[0].centre
     # More spectra cost more a move, and leave a simpler posterior.
     moves, key = max(12 // len(inverse.spectra), 4), int(rng.integers(2**31))
-    sampler = GuidedSMC(count, guide=rung.proposal, most_moves=moves)
+    sampler = GuidedSMC(count, target_ess=0.3, guide=rung.proposal, most_moves=moves)
     # Its doubts would be about traps in order of energy. They are judged once they have labels.
     with warnings.catch_warnings(action="ignore", category=UQWarning):
         return mcmc(density, start, sampler, key=key, progress=False).draws
-
-
-def _widened(root: Float[np.ndarray, "d d"], excess: float) -> Float[np.ndarray, "d d"]:
-    """The columns are principal axes. Only the likelihood's part of their precision is lowered."""
-    variances = (root**2).sum(axis=0)
-    return root / np.sqrt(variances + (1 - variances) / excess)

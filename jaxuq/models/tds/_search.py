@@ -91,10 +91,9 @@ def find_modes(inverse: Inverse, points: Points) -> tuple[list[Mode], Points]:
     return sorted(modes, key=lambda mode: -mode.log_mass), rough
 
 
-def polished(inverse: Inverse, points: Points) -> Float[np.ndarray, " d"]:
-    """The heaviest summit that these points reach."""
+def summits_from(inverse: Inverse, points: Points) -> Points:
     modes = _climb(inverse, points, inverse.errors.whitened, inverse.log_joint)
-    return max(modes, key=lambda mode: mode.log_mass).centre
+    return np.array([mode.centre for mode in modes])
 
 
 def _climb(

@@ -160,8 +160,8 @@ class Stepper(diffrax.AbstractSolver):
             ), None
 
         rates = jnp.zeros((6, *y0.rate.shape)).at[0].set(y0.rate)
-        first: Any = rates, y0.lattice, y0.growth, jnp.zeros(self.nodes)
-        (rates, lattice, growth, defect), _ = jax.lax.scan(advance, first, stages)
+        first = rates, y0.lattice, y0.growth, jnp.zeros(self.nodes)
+        (rates, lattice, growth, defect), _ = jax.lax.scan(advance, first, stages)  # type: ignore[arg-type]
         held = y0.held + span * _mixed(_TABLEAU.b_sol, rates)
 
         watched = rates if self.detailed else _total(rates.swapaxes(0, 1))[:, None]

@@ -11,7 +11,7 @@ from jaxuq._core.results import Interval
 from jaxuq.calibration import BayesFactors, Posterior
 
 from . import _units as units
-from ._errors import envelope
+from ._errors import Residuals, envelope
 from ._experiment import Kinetics, Trap
 from ._identification import FittedSpectrum, Identification
 from ._inverse import Inverse, Points
@@ -27,23 +27,22 @@ _EDGE = 2.576
 
 def summarise(
     inverse: Inverse,
-    best: np.ndarray,
+    summits: Points,
     sampled: Float[np.ndarray, "chains draws d"],
     evidence: BayesFactors,
     kinetics: Kinetics,
     energy_unit: str,
     rng: np.random.Generator,
 ) -> Identification:
-    points = _labelled(inverse, np.vstack([best, *sampled]))
+    points, residuals = _best_and_draws(inverse, summits, np.vstack(list(sampled)))
+    least, residuals = [r[:1] for r in residuals], [r[1:] for r in residuals]
+    noise, model_error, least_shares = inverse.errors.drawn(residuals, rng)
+    if (excess := inverse.errors.excess(least, points.shape[1])) > 1:
+        points[1:] = _widened(points[1:], excess)
+        residuals = [r + (excess**0.5 - 1) * (r - r.mean(axis=0)) for r in residuals]
+        unexplained = np.mean(np.hstack(least) ** 2) - np.mean(noise**2)
+        model_error *= max(unexplained / max(np.mean(model_error**2), 1e-300), 1) ** 0.5
     energies, densities, scales = inverse.parameters(points)
-    residuals = inverse.residuals(points[1:])
-    # Widened draws stray further from the data than the errors alone would make them.
-    least = inverse.residuals(points[:1])
-    own = residuals if inverse.excess == 1 else [r.repeat(len(points) - 1, axis=0) for r in least]
-    noise, model_error, least_shares = inverse.errors.drawn(own, rng)
-    if inverse.excess > 1:
-        misfit = np.mean(np.hstack(least) ** 2) - np.mean(noise**2)
-        model_error *= max(misfit / max(np.mean(model_error**2), 1e-300), 1) ** 0.5
     traps = tuple(Trap((e, "kJ/mol"), n) for e, n in zip(energies[0], densities[0], strict=True))
 
     columns, loose = {}, []
@@ -80,9 +79,8 @@ def summarise(
         for spectrum in inverse.spectra
         if spectrum.skipped
     ]
-    if inverse.excess > 1.5:
-        times = np.sqrt(inverse.excess)
-        remarks.append(f"The misfit is systematic, so the intervals are {times:.1f} times wider.")
+    if excess > 1.5:
+        remarks.append(f"The misfit is systematic, so intervals are {excess**0.5:.1f} times wider.")
     doubts = [warn(doubt) for doubt in _doubts(inverse, points, found)]
     return dataclasses.replace(found, notes=(*evidence.notes, *doubts, *remarks))
 
@@ -104,17 +102,33 @@ def _curve(
     return dataclasses.replace(curve, **{name: scale * getattr(curve, name) for name in amounts})
 
 
-def _labelled(inverse: Inverse, points: Points) -> Points:
-    """Each trap keeps its place from draw to draw, and those of the first row are in order."""
-    energies, densities, contrasts = inverse.parts(points)
+def _best_and_draws(inverse: Inverse, summits: Points, draws: Points) -> tuple[Points, Residuals]:
+    """Each trap keeps its place from row to row. The first row is the best fit, in order of energy.
+
+    The best is the highest that lies within every interval: a narrow summit may hold little mass.
+    """
+    energies, densities, contrasts = inverse.parts(points := np.vstack([summits, draws]))
     order = matched(np.stack([energies, densities], axis=-1))
-    order = order[:, energies[0, order[0]].argsort()]
-    return np.hstack([*(np.take_along_axis(p, order, 1) for p in (energies, densities)), contrasts])
+    energies, densities = (np.take_along_axis(part, order, 1) for part in (energies, densities))
+    points, residuals = np.hstack([energies, densities, contrasts]), inverse.residuals(points)
+    low, high = np.quantile(points[len(summits) :], [0.04, 0.96], axis=0)
+    beyond = ((points < low) | (points > high)).sum(axis=1)
+    best = np.lexsort((-inverse.log_joint(points, residuals), beyond))[0]
+    rows, order = np.r_[best, len(summits) : len(points)], energies[best].argsort()
+    points = np.hstack([energies[:, order], densities[:, order], contrasts])
+    return points[rows], [r[rows] for r in residuals]
+
+
+def _widened(draws: Points, excess: float) -> Points:
+    """As if the data's precision were `excess` times lower. The prior's, which is 1, stays."""
+    centre, known = np.median(draws, axis=0), np.minimum(draws.var(axis=0), 1)
+    return centre + (draws - centre) / np.sqrt(known + (1 - known) / excess)
 
 
 def _doubts(inverse: Inverse, points: Points, found: Identification) -> Iterator[str]:
+    noise = np.median(found.posterior["noise"]) * inverse.errors.smooth
     for fit in found.fits:
-        if fit.misfit > _POOR_MISFIT or not 0.5 < fit.scale < 2:
+        if fit.misfit**2 - noise**2 > _POOR_MISFIT**2 or not 0.5 < fit.scale < 2:
             yield (
                 f"The model does not describe {fit.spectrum.name}: the misfit is {fit.misfit:.0%} "
                 f"of its peak, at a scale of {fit.scale:.2g}. Check the units, the heating, the "
