@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from . import accuracy, analyses, auto, calibration, kriging, pce, stochastic
+from . import accuracy, analyses, auto, calibration, kriging, pce, stochastic, tds
 
 GROUPS = (
     pce.GROUPS
@@ -17,6 +17,7 @@ GROUPS = (
     | auto.GROUPS
     | stochastic.GROUPS
     | calibration.GROUPS
+    | tds.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
@@ -26,6 +27,8 @@ packages = ", ".join(
     for name in (
         "jax",
         "numpy",
+        "scipy",
+        "diffrax",
         "openturns",
         "SALib",
         "pylibkriging",

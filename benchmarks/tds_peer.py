@@ -6,8 +6,8 @@ from scipy.integrate import odeint
 ACTIVATION, HEATING, OCCUPANCY = 6700 / (8.314 * 293), 0.1, 1e-6
 
 
-def odeint_flux(enthalpy, log10_density, temperature, cells=32, rtol=1e-3, atol=1e-16):
-    """The defaults are the quickest that were found to be within 1e-3 of the peak in the box."""
+def odeint_flux(enthalpy, log10_density, temperature, cells=32, rtol=2e-4, atol=1e-9):
+    """The defaults are about the loosest that stay within 1e-3 of the peak in the box."""
     points = np.linspace(0, 1, 2 * cells + 1) ** 2.5 / 2
     over_width, over_gap = 1 / np.diff(points[::2]), 1 / np.diff(points[1::2], prepend=0)
     traps = list(zip(np.ravel(enthalpy), 10.0 ** np.ravel(log10_density), strict=True))
@@ -27,3 +27,11 @@ def odeint_flux(enthalpy, log10_density, temperature, cells=32, rtol=1e-3, atol=
     times = (np.r_[1, temperature] - 1) / HEATING
     u = odeint(rate, np.ones(cells), times, ml=1, mu=1, rtol=rtol, atol=atol, mxstep=10**6)
     return OCCUPANCY * np.exp(-ACTIVATION / temperature) * u[1:, 0] * over_gap[0]
+
+
+def converged_flux(enthalpy, log10_density, temperature):
+    """Richardson's extrapolation from two fine meshes."""
+    coarse, fine = (
+        odeint_flux(enthalpy, log10_density, temperature, cells, 1e-8, 1e-18) for cells in (96, 192)
+    )
+    return (4 * fine - coarse) / 3

@@ -102,8 +102,8 @@ class Trap(eqx.Module):
     def __init__(
         self, energy: Quantity, density: Quantity, capture_energy: Quantity | None = None
     ) -> None:
-        self.energy = units.ENERGY.read("A trap's binding energy", energy)
-        self.density = units.CONCENTRATION.read("A trap's density", density, zero=True)
+        self.energy = units.ENERGY.read("binding energy", energy)
+        self.density = units.CONCENTRATION.read("trap density", density, zero=True)
         self.capture_energy = (
             None
             if capture_energy is None
@@ -142,7 +142,7 @@ class Ramp(eqx.Module):
     rest: Scalar
 
     def __init__(self, rate: Quantity, start: Quantity = "20 °C", rest: Quantity = 0.0) -> None:
-        self.rate = units.HEATING_RATE.read("The heating rate", rate)
+        self.rate = units.HEATING_RATE.read("heating_rate", rate)
         self.start = units.TEMPERATURE.read("start", start)
         self.rest = units.TIME.read("rest", rest, zero=True)
 

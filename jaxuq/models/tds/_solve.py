@@ -76,8 +76,11 @@ def _ends(times: Float[Array, " m"]) -> Float[Array, " 2"]:
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _marched(tolerance: float, detailed: bool, plate: Plate, ends: Array, scale: Scalar) -> Any:
-    march = reversible(functools.partial(_march, tolerance, detailed))
-    return march((plate, *jax.lax.stop_gradient((*ends, scale))))
+    (first, end), knot, scale = jax.lax.stop_gradient((ends, plate.times[-1], scale))
+    # Rounded up, so that the last step too is the same for nearby times.
+    mantissa, exponent = jnp.frexp(end)
+    end = jnp.minimum(jnp.ldexp(jnp.ceil(128 * mantissa) / 128, exponent), knot)
+    return reversible(functools.partial(_march, tolerance, detailed))((plate, first, end, scale))
 
 
 def _march(tolerance: float, detailed: bool, given: tuple[Any, ...]) -> tuple[Any, ...]:
