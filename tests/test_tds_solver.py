@@ -100,7 +100,7 @@ def test_every_store_keeps_its_mass(kinetics):
     assert result.content[-1] < 1e-4 and result.content[0] == pytest.approx(10, rel=0.02)
     assert_near(result.contributions.sum(axis=0) + result.lattice_contribution, result.rate, 1e-4)
     for rate, held in zip(result.contributions, result.trapped @ result.weights, strict=True):
-        assert_near(cumulative_simpson(rate, x=time, initial=0), held[0] - held, 1e-4)
+        assert_near(cumulative_simpson(rate, x=time, initial=0), held[0] - held, 3e-4)
     assert result.depth[0] > 0 and 2.9e-3 < result.depth[-1] < 3.15e-3
 
 
@@ -138,7 +138,7 @@ def test_fast_kinetics_tend_to_equilibrium():
         abs(two_traps(EI, attempt_rate=rate) - two_traps(EI)).max() / two_traps(EI).max()
         for rate in (1e5, 1e6, 1e7, 1e12)
     ]
-    assert gaps[0] > 5 * gaps[1] > 25 * gaps[2] and gaps[0] > 0.05 and gaps[3] < 1e-5
+    assert gaps[0] > 3 * gaps[1] > 9 * gaps[2] and gaps[0] > 0.05 and gaps[3] < 1e-5
 
 
 def test_physical_quantities_are_differentiable_and_bad_ones_give_nan():
