@@ -39,7 +39,7 @@ def tds_fit(found: Identification, axes: Any = None, temperature_unit: str = "K"
     ]
     for ax, fit in zip(axes, found.fits, strict=True):
         spectrum = fit.spectrum
-        along = _draw(ax, fit.curve, labels, "fit", temperature_unit)(spectrum)
+        along = _draw(ax, fit.curve, labels, "fit", temperature_unit, fit.background)(spectrum)
         ax.fill_between(along, *fit.interval, color="0.9", label="95% of readings")
         ax.fill_between(along, *fit.band, color="0.68", label="95% band of the fit")
         dots = {"markersize": 3.5 if len(along) < 300 else 1, "markeredgewidth": 0.6, "zorder": 1}
@@ -52,7 +52,7 @@ def tds_fit(found: Identification, axes: Any = None, temperature_unit: str = "K"
 
 
 def _draw(
-    ax: Any, curve: Desorption, labels: list[str], total: str, unit: str
+    ax: Any, curve: Desorption, labels: list[str], total: str, unit: str, background: float = 0.0
 ) -> Callable[[Any], Any]:
     """Against temperature if that rises throughout, or else time. Returns that abscissa."""
     unit, order = TEMPERATURE.unit("temperature_unit", unit), np.argsort(curve.time)
@@ -62,7 +62,9 @@ def _draw(
         return TEMPERATURE.expressed(readings.temperature, unit) if rises else readings.time
 
     along = abscissa(curve)[order]
-    ax.plot(along, curve.rate[order], color="black", label=total)
+    ax.plot(along, curve.rate[order] + background, color="black", label=total)
+    if background:
+        ax.axhline(background, color="0.3", linestyle="--", linewidth=0.8, label="background")
     for rate, label in zip(curve.contributions, labels, strict=True):
         ax.plot(along, rate[order], linewidth=1.2, label=label)
     ax.plot(along, curve.lattice_contribution[order], ":", color="0.3", label="lattice")

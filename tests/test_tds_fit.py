@@ -1,3 +1,4 @@
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from benchmarks import tds_cases as cases
 from benchmarks.tds_cases import STEEL_PLATE
 from jaxuq.cli import main
 from jaxuq.models import tds
-from jaxuq.models.tds._errors import Errors, envelope
+from jaxuq.models.tds._errors import _RATIOS, Errors, envelope
 from jaxuq.models.tds._inverse import Inverse
 from jaxuq.models.tds._labels import matched
 from jaxuq.models.tds._spectrum import Bins
@@ -62,7 +63,7 @@ def test_eii_has_one_deep_trap_and_one_that_the_data_cannot_see(noise):
 def test_the_evidence_and_the_posterior_agree_with_a_grid():
     spectrum = cases.eii_spectrum(5e-6)
     found = tds.fit(spectrum, 1, **cases.THESIS_PRIORS)
-    inverse = Inverse([spectrum], "oriani", *cases.THESIS_PRIORS.values(), 0.15, True)
+    inverse = Inverse([spectrum], "oriani", *cases.THESIS_PRIORS.values(), 0.15, True, True)
     draws = inverse.locate(*np.split(found.posterior.draws[..., :2].reshape(-1, 2), 2, axis=1))
     root, axis = np.linalg.cholesky(np.cov(draws.T)), np.linspace(-6, 6, 31)
     points = draws.mean(axis=0) + np.reshape(np.meshgrid(axis, axis), (2, -1)).T @ root.T
@@ -79,21 +80,51 @@ def test_the_measured_steel_is_fitted_within_two_percent(data):
     assert found.traps[0].energy == pytest.approx(52.6, abs=1.5)
 
 
+def test_a_background_is_not_taken_for_traps_and_many_readings_keep_their_noise():
+    clean = measured(kelvin=np.linspace(300, 900, 4000))
+    offset = 0.1 * clean.rate.max()
+    found = tds.fit(
+        tds.Spectrum(STEEL_PLATE, clean.heating, clean.temperature, clean.rate + offset)
+    )
+    assert_allclose(found.to_pandas()[["energy", "density"]], [[52, 8], [87, 2]], rtol=0.02)
+    fit = found.fits[0]
+    assert fit.background == pytest.approx(offset, rel=0.03)
+    assert np.median(found.posterior["noise"]) == pytest.approx(0.01 / 1.1, rel=0.2)
+    assert ((fit.band.low <= fit.rate) & (fit.rate <= fit.band.high)).mean() > 0.95
+
+
+def test_a_fit_that_misses_says_so_and_many_spare_traps_are_refused():
+    with pytest.warns(uq.UQWarning) as doubts:
+        tds.fit(measured(), 1, energies=(400, 900))
+    assert any("does not describe" in str(doubt.message) for doubt in doubts)
+    with pytest.raises(uq.InputError, match="evidence asks for 1"):
+        tds.fit(cases.eii_spectrum(5e-6), 9, **cases.THESIS_PRIORS)
+
+
+@pytest.mark.parametrize(
+    ("after", "message"), [(np.linspace(890, 320, 60), "cooling"), (np.full(30, 900), "highest")]
+)
+def test_a_log_that_runs_on_past_the_ramp_is_refused(after, message):
+    good = measured()
+    with pytest.raises(uq.InputError, match=message):
+        tds.Spectrum(STEEL_PLATE, good.heating, np.r_[KELVIN, after], np.r_[good.rate, 0 * after])
+
+
 def test_the_likelihood_integrates_a_dense_gaussian():
     bins = Bins.of(measured(kelvin=np.linspace(300, 900, 200)))
-    errors, centres = Errors([bins], True), bins.times.mean(axis=0)[:, None]
+    errors, centres = Errors([bins], True, False), bins.times.mean(axis=0)[:, None]
     residuals = np.random.default_rng(0).normal(size=(3, 128)).cumsum(axis=1)
     terms = []
-    for (length, share), ratio in ((s, r) for s in errors.shapes for r in errors.ratios):
-        smooth = uq.kernels.Matern32()(centres, centres, length * np.ptp(centres))
-        covariance = np.diag(envelope(bins, share) ** 2 / bins.counts) + ratio * smooth
+    for (length, weight, _, share), ratio in itertools.product(errors.shapes, _RATIOS):
+        smooth = uq.kernels.Matern32()(centres, centres, max(length, 1.5 / 128) * np.ptp(centres))
+        covariance = np.diag(envelope(bins, share) ** 2 / bins.counts) + ratio * weight * smooth
         squares = (residuals * np.linalg.solve(covariance, residuals.T).T).sum(axis=1)
         terms.append(-np.linalg.slogdet(covariance)[1] / 2 - 64 * np.log(squares / 128))
     assert_allclose(errors.log_likelihood([residuals]), np.logaddexp.reduce(terms), atol=0.02)
 
 
 def test_only_a_broad_misfit_widens_the_intervals():
-    errors, rng = Errors([Bins.of(measured())], True), np.random.default_rng(0)
+    errors, rng = Errors([Bins.of(measured())], True, False), np.random.default_rng(0)
     noise = 0.01 * rng.normal(size=(1, 100))
     assert errors.excess([noise], 0) == 1
     assert errors.excess([noise + 0.03 * np.sin(KELVIN / 50)], 0) > 2
@@ -152,6 +183,9 @@ def test_simulate_then_fit_in_other_units(jaxuq):
     assert jaxuq(line, EXAMPLE + output) == (0, "", "")
     made = pd.read_csv("made.csv")
     assert made.T_C.iloc[-1] == 620 and "trap_2_mol_per_m2_s" in made
+    assert jaxuq("fit test.toml made.csv", EXAMPLE + output + "[fit]\ntraps = 99")[2].endswith(
+        "not 99.\n"
+    )
     made.columns = ["t", "Temp (°C)", "Flux", *made.columns[3:]]
     made.sample(frac=1, random_state=0).to_csv("measured.csv", sep=";", decimal=",", index=False)
     columns = '[columns]\ntemperature = "temp (°C)"\nrate = "Flux"\nrate_unit = "mol m-2 s-1"\n'
@@ -186,11 +220,25 @@ def test_simulate_then_fit_in_other_units(jaxuq):
             '[columns]\ntemperature = "T_K"\ntemperature_unit = "C"\n[material]',
             "says K",
         ),
+        (
+            "fit a.csv",
+            "[material]",
+            '[columns]\nrate = "r (wppm/min)"\nrate_unit = "wppm/s"\n[material]',
+            "says wppm/min",
+        ),
+        ("fit a.csv", "[material]", '[columns]\nrate = "r (1e-4 wppm/s)"\n[material]', "factor"),
+        (
+            "fit a.csv",
+            "[material]",
+            '[columns]\ntime = "T_K"\ntime_unit = "s"\n[material]',
+            "end of charging",
+        ),
         ("fit a.csv", '"20 °C"', '"100 °C"', "below the start"),
     ],
 )
 def test_mistakes_in_the_files_are_named(jaxuq, line, old, new, message):
-    pd.DataFrame({"T_K": KELVIN, "rate_wppm_per_s": 1e-4, "other": 1}).to_csv("a.csv", index=False)
+    rates = dict.fromkeys(["rate_wppm_per_s", "other", "r (wppm/min)", "r (1e-4 wppm/s)"], 1e-4)
+    pd.DataFrame({"T_K": KELVIN} | rates).to_csv("a.csv", index=False)
     command, _, rest = line.partition(" ")
     status, out, err = jaxuq(f"{command} test.toml {rest}", EXAMPLE.replace(old, new))
     assert (status, out) == (2, "") and message in err

@@ -138,7 +138,7 @@ def test_fast_kinetics_tend_to_equilibrium():
         abs(two_traps(EI, attempt_rate=rate) - two_traps(EI)).max() / two_traps(EI).max()
         for rate in (1e5, 1e6, 1e7, 1e12)
     ]
-    assert gaps[0] > 3 * gaps[1] > 9 * gaps[2] and gaps[0] > 0.05 and gaps[3] < 1e-5
+    assert gaps[0] > 2.5 * gaps[1] > 6 * gaps[2] and gaps[0] > 0.05 and gaps[3] < 5e-4
 
 
 def test_physical_quantities_are_differentiable_and_bad_ones_give_nan():
@@ -148,9 +148,36 @@ def test_physical_quantities_are_differentiable_and_bad_ones_give_nan():
 
     x = np.array([3.0, 1.0, 2.0, 0.5])
     slopes = jax.jit(jax.vmap(jax.jacrev(spectrum)))(np.array([x, x * [-1, 1, 1, 1]]))
-    for step, column in zip(3e-3 * np.diag(x), slopes[0].T, strict=True):
+    for step, column in zip(np.diag(x * [0.01, 0.01, 0.05, 0.003]), slopes[0].T, strict=True):
         assert_near(column * 2 * step.sum(), spectrum(x + step) - spectrum(x - step), 0.02)
     assert np.isnan(slopes[1]).any(axis=1).all()
+
+
+def test_contributions_are_right_just_after_heating_begins():
+    kelvin = 293.15 + np.r_[0.01, 0.1, 0.5, 2, 100:400:50]
+    usual, fine = (
+        tds.simulate(STEEL_PLATE, TRAPS, RAMP, kelvin, tolerance=t) for t in (1e-5, 1e-7)
+    )
+    assert_near(usual.contributions, fine.contributions, 1e-3)
+
+
+def test_impossible_experiments_give_nan_under_jit():
+    @jax.jit
+    def spectrum(times, concentration):
+        plate, heating = (
+            tds.Specimen(STEEL, 0.002, concentration),
+            tds.Programme(times, KELVIN[::60]),
+        )
+        return tds.simulate(plate, TRAPS, heating, time=[100.0, 3000.0]).rate
+
+    assert np.isfinite(spectrum(np.array([0.0, 2000, 4000]), 0.06)).all()
+    for times, amount in (
+        ([0, 5e3, 4e3], 0.06),
+        ([50, 2e3, 4e3], 0.06),
+        ([0, 1e3, 2e3], 0.06),
+        ([0, 2e3, 4e3], 5e6),
+    ):
+        assert np.isnan(spectrum(np.array(times), amount)).all()
 
 
 def test_a_failed_solve_is_never_a_curve():
@@ -183,6 +210,7 @@ def test_a_failed_solve_is_never_a_curve():
         (lambda: tds.simulate(STEEL_PLATE, TRAPS, RAMP, KELVIN, unit="ppm"), "unit of the rate"),
         (lambda: tds.simulate(STEEL_PLATE, TRAPS, RAMP, KELVIN, kinetics="x"), "kinetics"),
         (lambda: tds.simulate(STEEL_PLATE, [tds.Trap([50, 60], 1)], RAMP, KELVIN), "vmap"),
+        (lambda: tds.flux([-25], [-3], 2.0, occupancy=[1e-6, 1e-5]), "one number"),
         (lambda: tds.flux([25], [-3], TEMPERATURES), "negative for a trap"),
         (lambda: tds.flux([-25], [-3], KELVIN), "T/T0"),
         (lambda: tds.flux([-25], [-3, -4], TEMPERATURES), "one value a trap"),

@@ -2,20 +2,26 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from jaxuq._core.errors import InputError
-from jaxuq.io import Table
+from jaxuq.io import MissingColumn, Table
 from jaxuq.models import tds
 from jaxuq.models.tds import TEMPERATURE, TIME, Kind
 
 from ._settings import Settings
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 _MATERIAL = "diffusivity", "migration_energy", "lattice_sites", "density", "attempt_rate"
 _SPECIMEN = "thickness", "concentration"
 _RAMP, _PROGRAMME = ("heating_rate", "start", "rest"), ("times", "temperatures")
 _COLUMNS = "temperature", "time", "rate", "temperature_unit", "time_unit", "rate_unit", "decimal"
-_FIT = "traps", "energies", "densities", "scatter", "model_error", "draws", "key"
+_FIT = "traps", "energies", "densities", "scatter", "model_error", "background", "draws", "key"
+_USUAL_COLUMNS = {"temperature": ("T", "K"), "time": ("time", "s"), "rate": ("rate", "wppm/s")}
 _TABLES = "material", "specimen", "heating", "traps", "spectra", "columns", "fit", "output"
 
 
@@ -79,7 +85,10 @@ class TestFile:
         with settings.blamed():
             if programme and ramp:
                 raise InputError("Give times and temperatures, or a heating_rate, but not both.")
-            # A start or a rest that is assumed would shift every energy.
+            if not programme and "rest" not in ramp:
+                raise InputError(
+                    "It lacks 'rest', the time from charging to heating. It may be \"0 s\"."
+                )
             settings.require(*(_PROGRAMME if programme else _RAMP))
             return tds.Programme(**programme) if programme else tds.Ramp(*map(ramp.get, _RAMP))
 
@@ -126,39 +135,58 @@ class TestFile:
     def spectrum(self, file: Path, own: Settings | None) -> tds.Spectrum:
         specimen, heating = self.specimen(own), self.heating(own)
         columns = self._merged(self._columns, own)
-        timed = "time" in columns.values or isinstance(heating, tds.Programme)
-        along, kind, symbol = ("time", TIME, "time") if timed else ("temperature", TEMPERATURE, "T")
-        wanted = {
-            along: (kind, symbol, "s" if timed else "K"),
-            "rate": (specimen.rates(), "rate", "wppm/s"),
-        }
-        names = {}
-        with columns.blamed():
-            for key, (kind, symbol, usual) in wanted.items():
-                unit = kind.unit(key, columns.text(f"{key}_unit", usual))
-                names[key] = columns.text(key, column_name(symbol, unit))
-            if (decimal := columns.text("decimal")) not in (None, ".", ","):
-                raise InputError(f'decimal must be "." or ",", not {decimal!r}.')
-        try:
-            data = Table(file, list(names.values()), decimal).numbers(list(names.values()))
-        except InputError as error:
-            hint = f" Name yours under [columns] in {self.path}." * ("has no column" in str(error))
-            raise InputError(f"{error}{hint}") from None
+        kinds = {"rate": specimen.rates()}
+        if "time" in columns.values or isinstance(heating, tds.Programme):
+            kinds["time"] = TIME
+        else:
+            kinds["temperature"] = TEMPERATURE
+        data = self._table(file, columns, kinds)
         with columns.blamed():
             read: dict[str, Any] = {
-                key: (data[name].to_numpy(), _unit(columns, key, name, wanted[key][0]))
-                for key, name in names.items()
+                key: (data[name].to_numpy(), _unit(columns, key, name, kind))
+                for (key, kind), name in zip(kinds.items(), data, strict=True)
             }
+        first = TIME.parts("time", read["time"])[0].min() if "time" in read else np.inf
+        if isinstance(heating, tds.Ramp) and first < heating.rest:
+            raise InputError(
+                f"{file} has a reading at {first:g} s, within the rest. Times count from the end "
+                "of charging: add the rest to them, or name the temperature's column instead."
+            )
         try:
             name = file.name if own is None else own.text("name", file.name)
             return tds.Spectrum(specimen, heating, name=name, **read)
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
 
+    def _table(self, file: Path, columns: Settings, kinds: dict[str, Kind]) -> "pd.DataFrame":
+        """Columns that are not named are those that `simulate` writes, with or without [output]."""
+        if (decimal := columns.text("decimal")) not in (None, ".", ","):
+            raise InputError(f'{columns.place}: decimal must be "." or ",", not {decimal!r}.')
+
+        def name(key: str, output: dict[str, Any]) -> str:
+            symbol, usual = _USUAL_COLUMNS[key]
+            with columns.blamed():
+                unit = columns.text(f"{key}_unit", output.get(f"{key}_unit", usual))
+                return columns.text(key, column_name(symbol, kinds[key].unit(key, unit)))
+
+        for output in self.output.values, {}:
+            try:
+                names = [name(key, output) for key in kinds]
+                return Table(file, names, decimal).numbers(names)
+            except MissingColumn as error:
+                missing = error
+        raise InputError(f"{missing} Name yours under [columns] in {self.path}.")
+
 
 def _unit(columns: Settings, key: str, name: str, kind: Kind) -> str:
     """From the settings, or from the end of the column's name, as in T_K or "Rate (wppm/s)"."""
-    tails = (name[gap.end() :] for gap in re.finditer(r"[\s_(\[,]+|^[^/]*?/", name))
+    if re.search(
+        r"\d[eE][-+]?\d|10\s*(\^|\*\*|[-⁻\N{MINUS SIGN}])|[x\N{MULTIPLICATION SIGN}*]\s*10", name
+    ):
+        raise InputError(
+            f"The column {name!r} has a factor in its name. Multiply it into the values."
+        )
+    tails = (name[gap.end() :] for gap in re.finditer(r"[\s_(\[,/]", name))
     named = next(filter(None, map(kind.find, tails)), None)
     if (stated := columns.text(f"{key}_unit")) is None:
         if named is None:

@@ -1,6 +1,6 @@
 """`.uq` files and tables."""
 
 from ._files import load, save
-from ._tables import Table, read_text
+from ._tables import MissingColumn, Table, read_text
 
-__all__ = ["Table", "load", "read_text", "save"]
+__all__ = ["MissingColumn", "Table", "load", "read_text", "save"]

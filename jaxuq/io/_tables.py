@@ -19,6 +19,10 @@ _MOST_LINES_ABOVE_HEADER = 100
 _SEPARATORS = "\t;,| "
 
 
+class MissingColumn(InputError):
+    """No line of a table names all the columns that are wanted."""
+
+
 def _folded(name: str) -> str:
     return " ".join(name.split()).casefold()
 
@@ -97,7 +101,7 @@ class Table:
             raise InputError(f"{self.path} is empty.")
         _, number, separator, names = max(options, key=lambda option: option[0])
         if missing := [name for name in wanted if _folded(name) not in map(_folded, names)]:
-            raise InputError(
+            raise MissingColumn(
                 f"{self.path} has no column {listing(missing)}. Line {number + 1} names "
                 f"{listing([name.strip()[:40] for name in names])}."
             )
@@ -149,7 +153,11 @@ class Table:
             :1
         ]:
             cell, hint = cells[row, column], ""
-            if np.isnan(values[:, column]).all() and not any(mark in cell for mark in ".,"):
+            if (
+                cell
+                and np.isnan(values[:, column]).all()
+                and not any(mark in cell for mark in ".,")
+            ):
                 hint = " To leave the column out of a fit, pass --ignore."
             elif any(mark in cell for mark in ".,") and any(map(str.isdigit, cell)):
                 hint = (

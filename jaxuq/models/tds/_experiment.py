@@ -8,7 +8,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, Scalar, backend, is_traced
+from jaxuq._core.arrays import Array, Scalar, backend
 from jaxuq._core.errors import InputError, check_choice, check_type
 
 from . import _units as units
@@ -22,7 +22,12 @@ _MOST_KNOTS = 1000
 _SLACK_KELVIN = 10.0
 
 
-class Material(eqx.Module):
+class _Part(eqx.Module):
+    def __repr__(self) -> str:
+        return eqx.tree_pformat(self, short_arrays=False)
+
+
+class Material(_Part):
     """The lattice diffusivity is `diffusivity` exp(-`migration_energy` / RT).
 
     `density` is needed for amounts in wppm, and `attempt_rate` counts for McNabb-Foster kinetics.
@@ -58,7 +63,7 @@ class Material(eqx.Module):
             raise InputError("Amounts in wppm need the material's density.")
 
 
-class Specimen(eqx.Module):
+class Specimen(_Part):
     """A plate whose lattice holds `concentration` throughout when charging ends."""
 
     material: Material
@@ -72,11 +77,12 @@ class Specimen(eqx.Module):
         amount = dataclasses.replace(units.CONCENTRATION, factors=factors)
         self.material, self.thickness = material, units.LENGTH.read("thickness", thickness)
         self.concentration = amount.read("concentration", concentration)
-        if not is_traced(self) and np.any(self.concentration > 0.2 * material.lattice_sites):
-            raise InputError(
-                "concentration fills over a fifth of lattice_sites, and the model is for dilute "
-                "hydrogen. Check their units."
-            )
+        self.concentration = units.checked(
+            self.concentration,
+            self.concentration < 0.2 * material.lattice_sites,
+            "concentration fills over a fifth of lattice_sites, and the model is for dilute "
+            "hydrogen. Check their units.",
+        )
 
     def rates(self) -> Kind:
         """Of loss from the whole specimen, or of flux through each face."""
@@ -89,7 +95,7 @@ class Specimen(eqx.Module):
         return self.rates().unit("the rate", unit)
 
 
-class Trap(eqx.Module):
+class Trap(_Part):
     """`energy` is the binding energy: that of de-trapping, less that of capture.
 
     `capture_energy` counts for McNabb-Foster kinetics, and by default is the migration energy.
@@ -111,7 +117,7 @@ class Trap(eqx.Module):
         )
 
 
-class Programme(eqx.Module):
+class Programme(_Part):
     """A temperature that is linear between `times`, which start at 0, when charging ends."""
 
     times: Float[Array, " knots"]
@@ -124,8 +130,9 @@ class Programme(eqx.Module):
             raise InputError("A programme needs a list of times, and one temperature for each.")
         if not 2 <= len(self.times) <= _MOST_KNOTS:
             raise InputError(f"A programme has 2 to {_MOST_KNOTS} times, not {len(self.times)}.")
-        if not is_traced(self.times) and (self.times[0] or (np.diff(self.times) <= 0).any()):
-            raise InputError("A programme's times must start at 0, when charging ends, and rise.")
+        rising = (self.times[0] == 0) & (self.times[1:] > self.times[:-1]).all()
+        message = "A programme's times must start at 0, when charging ends, and rise."
+        self.times = units.checked(self.times, rising, message)
 
     def knots(self) -> tuple[Array, Array]:
         return self.times, self.temperatures
@@ -134,7 +141,7 @@ class Programme(eqx.Module):
         raise InputError("A programme may pass a temperature twice, so give time= instead.")
 
 
-class Ramp(eqx.Module):
+class Ramp(_Part):
     """A `rest` at the temperature `start`, from the end of charging, and then steady heating."""
 
     rate: Scalar
@@ -181,7 +188,9 @@ def moments(heating: Heating, temperature: Quantity, time: Quantity) -> tuple[Ar
         raise InputError(
             f"The time {given.max():g} s lies past the heating's end, {times[-1]:g} s."
         )
-    given = xp.where(given > times[-1] * (1 + 1e-12), np.nan, xp.minimum(given, times[-1]))
+    given = xp.where(
+        given > times[-1] * (1 + 1e-12), np.nan, xp.where(given > times[-1], times[-1], given)
+    )
     return given, xp.interp(given, times, temperatures)
 
 

@@ -15,7 +15,7 @@ from jaxuq.calibration import BayesFactors
 from . import _units as units
 from ._experiment import Kinetics
 from ._identification import Identification
-from ._inverse import Inverse, Range
+from ._inverse import Inverse, Range, content_of
 from ._sampling import Rung, ladder, sample
 from ._search import summits_from
 from ._spectrum import Spectrum
@@ -23,6 +23,7 @@ from ._summary import summarise
 from ._units import GAS_CONSTANT, Kind, Quantity
 
 _MOST_TRAPS, _MOST_SPECTRA, _MOST_DRAWS = 9, 24, 100_000
+_MOST_SPARE = 2
 # A trap that the data cannot see costs the evidence almost nothing, so each has to earn ten to one.
 _PRICE_OF_A_TRAP = np.log(10)
 
@@ -36,6 +37,7 @@ def fit(
     densities: Quantity = None,
     scatter: float = 0.15,
     model_error: bool = True,
+    background: bool = True,
     energy_unit: str = "kJ/mol",
     draws: int = 1000,
     key: Key = 0,
@@ -54,6 +56,7 @@ def fit(
     if not isinstance(scatter, float | int) or not 0 <= scatter <= 2:
         raise InputError(f"scatter must lie from 0 to 2, such as 0.15 for 15%, not {scatter!r}.")
     check_type("model_error", model_error, bool, "True")
+    check_type("background", background, bool, "True")
     energy_unit, rng = units.ENERGY.unit("energy_unit", energy_unit), generator(key)
     usual_energies, usual_densities = _usual_ranges(spectra)
     energies = _range("energies", units.ENERGY, energies, usual_energies)
@@ -61,14 +64,20 @@ def fit(
 
     most = _MOST_TRAPS if traps is None else int(traps)
     with cores_for_lapack(), progress_bar("Traps", most + 3, progress) as advance:
-        inverse = Inverse(spectra, kinetics, energies, densities, scatter, model_error)
+        inverse = Inverse(spectra, kinetics, energies, densities, scatter, model_error, background)
         rungs: list[Rung] = []
         for rung in itertools.islice(ladder(inverse, rng), most):
             rungs.append(rung)
             advance(1)
             worth = [own.log_evidence - _PRICE_OF_A_TRAP * k for k, own in enumerate(rungs)]
-            if (chosen := rung if traps else rungs[np.argmax(worth)]) is not rung:
+            needed = int(np.argmax(worth)) + 1
+            if (chosen := rung if traps else rungs[needed - 1]) is not rung:
                 break
+            if needed < len(rungs) and most > needed + _MOST_SPARE:
+                raise InputError(
+                    f"traps is {most}, but the evidence asks for {needed}, and the posterior of "
+                    f"over {_MOST_SPARE} spare traps cannot be sampled reliably. Ask for fewer."
+                )
         advance(most - len(rungs))
         sampled = sample(inverse, chosen, draws, rng)
         # The particles may have come upon a better mode than the search did.
@@ -98,7 +107,7 @@ def _named(spectra: Sequence[Spectrum]) -> list[Spectrum]:
 def _usual_ranges(spectra: Sequence[Spectrum]) -> tuple[Range, Range]:
     """From traps that hold nothing to those that give nothing up, and from faint to very dense."""
     temperatures = np.concatenate([spectrum.temperature for spectrum in spectra])
-    content = float(np.mean([spectrum.released for spectrum in spectra]))
+    content = content_of(spectra)
     sites = min(float(spectrum.specimen.material.lattice_sites) for spectrum in spectra)
     return (
         (2 * GAS_CONSTANT * temperatures.min(), min(35 * GAS_CONSTANT * temperatures.max(), 999)),

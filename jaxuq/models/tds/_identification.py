@@ -12,21 +12,23 @@ from jaxuq.calibration import BayesFactors, Posterior
 from . import _units as units
 from ._experiment import Trap
 from ._simulate import Desorption
-from ._spectrum import Spectrum
+from ._spectrum import Bins, Spectrum
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 class FittedSpectrum(eqx.Module):
-    """The best fit's `rate` at the spectrum's readings, in its unit, and times its `scale`.
+    """The best fit's `rate` at the spectrum's readings, in its unit.
 
+    That is the traps' curve times the specimen's `scale`, plus the `background`.
     With 95% probability the model lies in `band`, and a new reading in `interval`. `curve` is the
-    same fit on a finer grid, with each trap's contribution.
+    fit on a finer grid, without the background and with each trap's contribution.
     """
 
     spectrum: Spectrum
     scale: float
+    background: float
     rate: Float[np.ndarray, " m"]
     band: Interval
     interval: Interval
@@ -36,7 +38,7 @@ class FittedSpectrum(eqx.Module):
     def misfit(self) -> float:
         """The root mean square residual, over the measured peak."""
         measured = self.spectrum.rate
-        return float(np.sqrt(np.mean((self.rate - measured) ** 2)) / measured.max())
+        return float(np.sqrt(np.mean((self.rate - measured) ** 2)) / Bins.of(self.spectrum).peak)
 
 
 class Identification(Result):
@@ -92,7 +94,9 @@ class Identification(Result):
         remarks.append("Log Bayes factors: " + ", ".join(f"{n} {f:+.1f}" for n, f in factors))
         for number, fit in enumerate(self.fits, 1):
             scale = f", scale {fit.scale:.3f}" * (f"scale_{number}" in self.posterior.names)
-            remarks.append(f"{fit.spectrum.name}: RMS misfit {fit.misfit:.2%} of the peak{scale}")
+            background = f", background {fit.background:.3g} {fit.spectrum.unit}"
+            misfit = f"{fit.spectrum.name}: RMS misfit {fit.misfit:.2%} of the peak"
+            remarks.append(misfit + scale + background * bool(fit.background))
         remarks += [f"Pooled: RMS misfit {self.misfit:.2%} of the peak"] * (len(self.fits) > 1)
         sizes = [n for n in ("noise", "model_error") if n in self.posterior.names]
         shares = (f"{n.replace('_', ' ')} {np.median(self.posterior[n]):.2%}" for n in sizes)

@@ -40,6 +40,10 @@ def _released(plate: Plate, times: Array, scale: Array, traps: Float[Array, "n 2
     return jax.vmap(of_one)(traps)
 
 
+def content_of(spectra: Sequence[Spectrum]) -> float:
+    return float(np.mean([spectrum.released for spectrum in spectra]))
+
+
 class Inverse:
     def __init__(
         self,
@@ -49,12 +53,14 @@ class Inverse:
         densities: Range,
         scatter: float,
         model_error: bool,
+        background: bool,
     ) -> None:
         from scipy.linalg import helmert
 
         self.spectra, self.energies, self.densities = spectra, energies, densities
+        self.content = content_of(spectra)
         self.bins = [Bins.of(spectrum) for spectrum in spectra]
-        self.errors = Errors(self.bins, model_error)
+        self.errors = Errors(self.bins, model_error, background)
         # The scales' geometric mean is 1, so the densities are those of the typical specimen.
         self._contrasts = scatter * helmert(len(spectra))[: None if scatter else 0]
         self.scales = len(self._contrasts)

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxuq._core.errors import ModelFailure
+
 from ._errors import Residuals
 from ._inverse import Inverse, Points
 
@@ -31,24 +33,22 @@ class Mode(NamedTuple):
 def visible_energies(inverse: Inverse) -> Float[np.ndarray, " v"]:
     """Those at which a trap with all the hydrogen would give up much of it during the readings."""
     energies = np.linspace(*inverse.energies, 128)[:, None]
-    points = inverse.locate(energies, np.full_like(energies, _content(inverse)))
+    points = inverse.locate(energies, np.full_like(energies, inverse.content))
+    if np.isnan(np.hstack(curves := inverse.residuals(points))).any(axis=1).mean() > 0.5:
+        raise ModelFailure("The solver fails for most traps. Check the material and the specimen.")
     shown = sum(
         np.trapezoid(np.nan_to_num(residuals) + bins.rates, bins.times.mean(axis=0))
         / np.trapezoid(bins.rates, bins.times.mean(axis=0))
-        for residuals, bins in zip(inverse.residuals(points), inverse.bins, strict=True)
+        for residuals, bins in zip(curves, inverse.bins, strict=True)
     )
-    return energies[shown >= 0.3 * np.max(shown), 0]
-
-
-def _content(inverse: Inverse) -> float:
-    return float(np.mean([spectrum.released for spectrum in inverse.spectra]))
+    return energies[shown >= min(0.3 * np.max(shown), np.max(shown)), 0]
 
 
 def starts(
     inverse: Inverse, count: int, fewer: Points, visible: np.ndarray, rng: np.random.Generator
 ) -> Points:
     """Fits with one trap `fewer` and a trap added or split, and fresh guesses."""
-    content, guesses = _content(inverse), []
+    content, guesses = inverse.content, []
     energies, densities, _ = inverse.parameters(fewer)
     spread = np.quantile(visible, (np.arange(_NEW_TRAPS) + rng.random()) / _NEW_TRAPS)
     # A shallow trap is mostly empty, so it shows only if it is dense.

@@ -94,6 +94,9 @@ def _march(tolerance: float, detailed: bool, given: tuple[Any, ...]) -> tuple[An
     # A flux that would take this long to empty the plate is as good as none.
     least = jax.lax.stop_gradient(scale + plate.first_content() / (1e7 * end))
 
+    # At a bend each trap's own rate jumps, which the step after it cannot show.
+    restart = 1e-5 if detailed else 0.03
+
     def attempt(before: tuple[Any, ...]) -> tuple[Any, ...]:
         solution = diffrax.diffeqsolve(
             stepper.term,
@@ -104,9 +107,9 @@ def _march(tolerance: float, detailed: bool, given: tuple[Any, ...]) -> tuple[An
             stepper.first_state(plate),
             plate,
             saveat=diffrax.SaveAt(dense=True),
-            stepsize_controller=Controller(before[0], first, least),
+            stepsize_controller=Controller(before[0], first, least, restart),
             adjoint=diffrax.ForwardMode(),
-            max_steps=int((20 + 3 * len(plate.binding)) * tolerance**-0.25) + 12 * len(plate.times),
+            max_steps=int((20 + 3 * len(plate.binding)) * tolerance**-0.25) + 24 * len(plate.times),
             throw=False,
         )
         dense: Any = solution.interpolation
@@ -119,4 +122,8 @@ def _march(tolerance: float, detailed: bool, given: tuple[Any, ...]) -> tuple[An
     start = jnp.array(tolerance, float)
     blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(attempt, (start,)))
     _, succeeded, mesh, quartics = jax.lax.while_loop(is_due, attempt, (start, *blank[1:]))
-    return mesh, quartics, jnp.where(succeeded & (end > 0), 1.0, jnp.nan)
+    return (
+        mesh,
+        quartics,
+        jnp.where(succeeded & (end > 0) & ~jnp.isnan(plate.times).any(), 1.0, jnp.nan),
+    )

@@ -1,6 +1,5 @@
 """A measured spectrum, and the bins in which it is fitted."""
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -62,6 +61,8 @@ class Spectrum(eqx.Module):
             raise InputError(
                 f"A spectrum needs {_LEAST_READINGS} readings during heating, not {count}."
             )
+        if time is None:
+            _check_rising(np.asarray(temperature))
         if not self.released > 0:
             raise InputError(
                 "The rates add up to no hydrogen. Check their sign and the background."
@@ -97,6 +98,20 @@ class Bins(NamedTuple):
         times = np.clip([centres - spreads, centres + spreads], *spectrum.time[[0, -1]])
         return cls(times, rates / rates.max(), counts, rates.max())
 
-    def at_readings(self, spectrum: Spectrum) -> Callable[[np.ndarray], Float[np.ndarray, " m"]]:
-        """From a value for each bin to a rate for each reading."""
-        return lambda values: self.peak * np.interp(spectrum.time, self.times.mean(axis=0), values)
+
+def _check_rising(temperature: Float[np.ndarray, " m"]) -> None:
+    """Rows may be in any order, but a log that runs on past the ramp must not pass for shuffled."""
+    top, span = temperature.argmax(), np.ptp(temperature)
+    legs = temperature[: top + 1], -temperature[top:]
+    if all(len(leg) > 4 and np.ptp(leg) > 0.02 * span for leg in legs) and all(
+        np.corrcoef(leg, np.arange(len(leg)))[0, 1] > 0.8 for leg in legs
+    ):
+        raise InputError(
+            f"The temperature rises up to row {top + 1} and then falls. Remove the cooling rows."
+        )
+    held = np.sum(temperature > temperature[top] - 0.005 * span)
+    if held > 4 + 0.03 * len(temperature):
+        raise InputError(
+            f"{held} readings are at the highest temperature. Remove those from after the ramp, or "
+            "give the heating as a programme and each reading's time."
+        )

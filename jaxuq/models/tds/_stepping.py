@@ -207,6 +207,8 @@ class Controller(diffrax.AbstractStepSizeController):
     tolerance: Scalar
     first: Scalar
     least: Scalar
+    # A bend in the heating starts a new layer at the face, so the next step is this much shorter.
+    restart: float
 
     def wrap(self, direction: Any) -> "Controller":
         return self
@@ -229,8 +231,9 @@ class Controller(diffrax.AbstractStepSizeController):
         keep = (error < 2) | (t0 == 0)
         start = jnp.where(keep, t1, t0)
         factor = jnp.clip(jnp.nan_to_num(jax.lax.rsqrt(jnp.sqrt(error))), 0.2, 4)
-        # A bend in the heating starts a new layer at the face.
-        next_span = span * jnp.where(keep & (plate.times == start).any(), 0.03 * factor, factor)
+        next_span = span * jnp.where(
+            keep & (plate.times == start).any(), self.restart * factor, factor
+        )
         knot = jnp.where(plate.times > start, plate.times, jnp.inf).min()
         moving, results = next_span > 1e-12 * start, diffrax.RESULTS
         return (

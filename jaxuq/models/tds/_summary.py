@@ -11,13 +11,13 @@ from jaxuq._core.results import Interval
 from jaxuq.calibration import BayesFactors, Posterior
 
 from . import _units as units
-from ._errors import Residuals, envelope
+from ._errors import Drawn, Residuals, envelope
 from ._experiment import Kinetics, Trap
 from ._identification import FittedSpectrum, Identification
 from ._inverse import Inverse, Points
 from ._labels import left_open, matched
 from ._simulate import Desorption, simulate
-from ._spectrum import Spectrum
+from ._spectrum import Bins, Spectrum
 
 _POOR_MISFIT = 0.1
 _LEAST_EFFECTIVE = 100
@@ -36,12 +36,19 @@ def summarise(
 ) -> Identification:
     points, residuals = _best_and_draws(inverse, summits, np.vstack(list(sampled)))
     least, residuals = [r[:1] for r in residuals], [r[1:] for r in residuals]
-    noise, model_error, least_shares = inverse.errors.drawn(residuals, rng)
-    if (excess := inverse.errors.excess(least, points.shape[1])) > 1:
+    excess = inverse.errors.excess(least, points.shape[1])
+    errors, likeliest = inverse.errors.drawn(residuals, rng), inverse.errors.drawn(least, None)
+    least, residuals = (
+        [r + background[:, None] for r, background in zip(rows, own.backgrounds, strict=True)]
+        for rows, own in [(least, likeliest), (residuals, errors)]
+    )
+    if excess > 1:
         points[1:] = _widened(points[1:], excess)
         residuals = [r + (excess**0.5 - 1) * (r - r.mean(axis=0)) for r in residuals]
-        unexplained = np.mean(np.hstack(least) ** 2) - np.mean(noise**2)
-        model_error *= max(unexplained / max(np.mean(model_error**2), 1e-300), 1) ** 0.5
+        unexplained = np.mean(np.hstack(least) ** 2) - np.mean(errors.noise**2)
+        errors = errors._replace(
+            model_error=np.maximum(errors.model_error, max(unexplained, 0) ** 0.5)
+        )
     energies, densities, scales = inverse.parameters(points)
     traps = tuple(Trap((e, "kJ/mol"), n) for e, n in zip(energies[0], densities[0], strict=True))
 
@@ -53,25 +60,17 @@ def summarise(
         columns[f"density_{number}"] = density
         loose.append(left_open(energy, density, (inverse.energies, inverse.densities)))
     columns |= {f"scale_{n}": own for n, own in enumerate(scales[1:].T, 1) if inverse.scales}
-    columns |= {"noise": noise} | ({"model_error": model_error} if inverse.errors.smooth else {})
+    columns["noise"] = errors.noise
+    columns |= {"model_error": errors.model_error} if inverse.errors.smooth else {}
     draws = np.transpose(list(columns.values())).reshape(*sampled.shape[:2], -1)
 
     fits = []
     for number, (spectrum, bins) in enumerate(zip(inverse.spectra, inverse.bins, strict=True)):
-        scale, curves = float(scales[0, number]), bins.rates + residuals[number]
-        sizes = np.hypot(
-            noise[:, None] * envelope(bins, least_shares[:, None]), model_error[:, None]
-        )
-        band, interval = (
-            Interval(*map(bins.at_readings(spectrum), np.quantile(rates, [0.025, 0.975], axis=0)))
-            for rates in (
-                curves,
-                np.vstack(curves + sizes * rng.standard_normal((8, *sizes.shape))),
-            )
-        )
+        scale, background = scales[0, number], bins.peak * likeliest.backgrounds[number, 0]
         curve = _curve(spectrum, traps, scale, kinetics)
-        rate = np.interp(spectrum.time, curve.time, curve.rate)
-        fits.append(FittedSpectrum(spectrum, scale, rate, band, interval, curve))
+        rate = np.interp(spectrum.time, curve.time, curve.rate) + background
+        ranges = _ranges(spectrum, bins, rate, residuals[number] - least[number], errors, rng)
+        fits.append(FittedSpectrum(spectrum, float(scale), float(background), rate, *ranges, curve))
     posterior = Posterior.from_draws(draws, list(columns))
     found = Identification(traps, posterior, evidence, tuple(fits), tuple(loose), energy_unit)
     remarks = [
@@ -83,6 +82,27 @@ def summarise(
         remarks.append(f"The misfit is systematic, so intervals are {excess**0.5:.1f} times wider.")
     doubts = [warn(doubt) for doubt in _doubts(inverse, points, found)]
     return dataclasses.replace(found, notes=(*evidence.notes, *doubts, *remarks))
+
+
+def _ranges(
+    spectrum: Spectrum,
+    bins: Bins,
+    best: Float[np.ndarray, " m"],
+    departures: Float[np.ndarray, "n bins"],
+    errors: Drawn,
+    rng: np.random.Generator,
+) -> tuple[Interval, Interval]:
+    """Of the model and of a new reading, from how the draws' curves depart from the best."""
+    noise = errors.noise[:, None] * envelope(bins, errors.least_share[:, None])
+    added = np.hypot(noise, errors.model_error[:, None]) * rng.standard_normal((8, *noise.shape))
+
+    def about_best(rows: np.ndarray) -> Interval:
+        ends = bins.peak * np.quantile(rows, [0.025, 0.975], axis=0)
+        return Interval(
+            *(best + np.interp(spectrum.time, bins.times.mean(axis=0), e) for e in ends)
+        )
+
+    return about_best(departures), about_best(np.vstack(departures + added))
 
 
 def _curve(
@@ -126,13 +146,13 @@ def _widened(draws: Points, excess: float) -> Points:
 
 
 def _doubts(inverse: Inverse, points: Points, found: Identification) -> Iterator[str]:
-    noise = np.median(found.posterior["noise"]) * inverse.errors.smooth
-    for fit in found.fits:
-        if fit.misfit**2 - noise**2 > _POOR_MISFIT**2 or not 0.5 < fit.scale < 2:
+    for fit, bins in zip(found.fits, inverse.bins, strict=True):
+        scatter = np.mean(np.diff(fit.rate - fit.spectrum.rate) ** 2) / 2 / bins.peak**2
+        if fit.misfit**2 - scatter > _POOR_MISFIT**2 or not 0.5 < fit.scale < 2:
             yield (
                 f"The model does not describe {fit.spectrum.name}: the misfit is {fit.misfit:.0%} "
                 f"of its peak, at a scale of {fit.scale:.2g}. Check the units, the heating, the "
-                "lattice concentration and the background."
+                "lattice concentration and the range of energies."
             )
     pinned = []
     for name, setting, scores in zip(

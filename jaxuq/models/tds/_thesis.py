@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, Scalar, as_floats, backend, is_traced
+from jaxuq._core.arrays import Array, Scalar, as_floats, backend
 from jaxuq._core.errors import InputError
 
 from ._plate import Capture, Plate
 from ._solve import QUICK, solve
+from ._units import checked
 
 _HOTTEST = 50.0
 
@@ -63,12 +64,8 @@ def flux(
 
 
 def _checked(name: str, value: Any, low: float, high: float, hint: str = "") -> Any:
-    """Under a trace, a value out of range becomes NaN."""
     value = as_floats(name, value)
-    inside = (value >= low) & (value <= high)
-    if is_traced(value):
-        return backend(value).where(inside, value, np.nan)
-    if not inside.all():
-        message = f"{name} must lie from {low:g} to {high:g}, not at {value[~inside][0]:g}. {hint}"
-        raise InputError(message.rstrip())
-    return value
+    if value.ndim and name not in ("enthalpy", "log10_density", "temperature"):
+        raise InputError(f"{name} must be one number. For many, use jax.vmap.")
+    message = f"{name} must lie from {low:g} to {high:g}. {hint}".rstrip()
+    return checked(value, (value >= low) & (value <= high), message)

@@ -32,6 +32,15 @@ def _spelling(unit: str) -> tuple[tuple[str, int], ...]:
     return tuple(sorted(powers))
 
 
+def checked(value: Any, is_valid: Any, message: str) -> Any:
+    """An error, or under a trace NaN, in the value and in its derivatives."""
+    if is_traced(is_valid):
+        return value * backend(is_valid).where(is_valid, 1, np.nan)
+    if not np.all(is_valid):
+        raise InputError(message)
+    return value
+
+
 @dataclass(frozen=True, eq=False)
 class Kind:
     """Its first unit is that of plain numbers, which are refused beyond `usual`."""
@@ -77,7 +86,7 @@ class Kind:
         value, unit = self.parts(name, quantity)
         possible = (value >= 0 if zero else value > 0) & (value < self.most)
         if is_traced(value):
-            return backend(value).where(possible, value, np.nan)
+            return checked(value, possible, "")
         value, (first, *others) = np.asarray(value), self.factors
         for wrong in value[~np.asarray(possible)][:1]:
             fault = (
@@ -92,9 +101,10 @@ class Kind:
             raise InputError(f"{name} must be {fault}, not {wrong:g} {first}.{hint}")
         unusual = (value != 0) & ((value < self.usual[0]) | (value > self.usual[1]))
         for odd in value[unusual & (unit is None)][:1]:
+            other = next(own for own in others if self.factors[own] != 1 or own in self.offsets)
             raise InputError(
                 f"{name} has no unit, and {odd:g} {first} is unlikely. Give its unit, as in "
-                f"'{odd:g} {others[0]}' or (values, '{others[0]}')."
+                f"'{odd:g} {other}' or (values, '{other}')."
             )
         return value
 
@@ -102,7 +112,12 @@ class Kind:
 _PER_MOLE = 1 / _AVOGADRO
 TEMPERATURE = Kind({"K": 1, "°C": 1}, (70, np.inf), 4000, {"°C": 273.15})
 ENERGY = Kind(
-    {"kJ/mol": 1, "eV": _ELECTRON_VOLT * _AVOGADRO / 1000, "J/mol": 1e-3},
+    {
+        "kJ/mol": 1,
+        "eV": _ELECTRON_VOLT * _AVOGADRO / 1000,
+        "J/mol": 1e-3,
+        "meV": _ELECTRON_VOLT * _AVOGADRO / 1e6,
+    },
     (2.5, np.inf),
     1000,
 )
@@ -111,7 +126,7 @@ TIME = Kind({"s": 1, "min": 60, "h": 3600, "d": 86400})
 HEATING_RATE = Kind(
     {
         f"{degree}/{time}": 1 / TIME.factors[time]
-        for time in ("s", "min", "h")
+        for time in ("s", "h", "min")
         for degree in ("K", "°C")
     },
     (0, 20),
@@ -125,6 +140,7 @@ CONCENTRATION = Kind(
         "mol/m³": 1,
         "1/m³": _PER_MOLE,
         "sites/m³": _PER_MOLE,
+        "atoms/m³": _PER_MOLE,
         "mol/cm³": 1e6,
         "1/cm³": 1e6 * _PER_MOLE,
     },
