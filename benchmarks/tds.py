@@ -94,12 +94,12 @@ def accuracy():
         for name, *values in pd.read_csv(path.with_stem("tds_reference_cases")).iloc[:, :5].values:
             traps = np.reshape(values, (2, 2)).astype(float)
             flux = tds.flux(*traps[:, np.isfinite(traps[0])], curves.T_bar)
-            errors.append(gaps(flux, curves[name]))
+            errors.append(gaps(flux, curves[name].to_numpy()))
         row("12 reference curves", "extrapolated finite volumes", np.median(errors), max(errors))
 
 
 def thesis():
-    """Experiments EI and EII, directly on the solver, with default settings."""
+    """Two synthetic experiments, directly on the solver. Times include compiling."""
 
     def pieces(posterior, name, level):
         return ", ".join(f"({low:.4g}, {high:.4g})" for low, high in posterior.hdr(name, level))
