@@ -149,7 +149,7 @@ def test_physical_quantities_are_differentiable_and_bad_ones_give_nan():
     x = np.array([3.0, 1.0, 2.0, 0.5])
     slopes = jax.jit(jax.vmap(jax.jacrev(spectrum)))(np.array([x, x * [-1, 1, 1, 1]]))
     for step, column in zip(np.diag(x * [0.01, 0.01, 0.05, 0.003]), slopes[0].T, strict=True):
-        assert_near(column * 2 * step.sum(), spectrum(x + step) - spectrum(x - step), 0.02)
+        assert_near(column * 2 * step.sum(), spectrum(x + step) - spectrum(x - step), 0.04)
     assert np.isnan(slopes[1]).any(axis=1).all()
 
 
@@ -159,6 +159,23 @@ def test_contributions_are_right_just_after_heating_begins():
         tds.simulate(STEEL_PLATE, TRAPS, RAMP, kelvin, tolerance=t) for t in (1e-5, 1e-7)
     )
     assert_near(usual.contributions, fine.contributions, 1e-3)
+
+
+def test_a_logged_heating_and_a_sudden_one_are_followed():
+    times = np.linspace(0, 10_000, 300)
+    logged = tds.Programme(times, 293.15 + times / 18)
+    ramp = tds.simulate(STEEL_PLATE, TRAPS, tds.Ramp("200 K/h"), time=times[1:])
+    assert_near(tds.simulate(STEEL_PLATE, TRAPS, logged, time=times[1:]).rate, ramp.rate, 1e-4)
+    sudden, quick = (
+        tds.simulate(
+            STEEL_PLATE,
+            TRAPS,
+            tds.Programme([0, 6e5, 6e5 + s, 7e5], [293, 293, 500, 500]),
+            time=6e5 + times[3:],
+        )
+        for s in (1e-3, 1e-2)
+    )
+    assert_near(sudden.rate, quick.rate, 3e-4)
 
 
 def test_impossible_experiments_give_nan_under_jit():

@@ -231,9 +231,8 @@ class Controller(diffrax.AbstractStepSizeController):
         keep = (error < 2) | (t0 == 0)
         start = jnp.where(keep, t1, t0)
         factor = jnp.clip(jnp.nan_to_num(jax.lax.rsqrt(jnp.sqrt(error))), 0.2, 4)
-        next_span = span * jnp.where(
-            keep & (plate.times == start).any(), self.restart * factor, factor
-        )
+        after_bend = jnp.maximum(self.restart * factor * span, 1e-10 * start)
+        next_span = jnp.where(keep & (plate.times == start).any(), after_bend, factor * span)
         knot = jnp.where(plate.times > start, plate.times, jnp.inf).min()
         moving, results = next_span > 1e-12 * start, diffrax.RESULTS
         return (
