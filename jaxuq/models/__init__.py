@@ -1,7 +1,7 @@
 """Models to try the library on."""
 
 from . import tds
-from ._analytic import Problem, beam, borehole, ishigami, morris, piston, sobol_g
+from ._analytic import Problem, beam, borehole, drop_wave, ishigami, morris, piston, sobol_g
 from ._stochastic import StochasticProblem, egg_box, mm1_queue, stochastic_ishigami
 
 __all__ = [
@@ -9,6 +9,7 @@ __all__ = [
     "StochasticProblem",
     "beam",
     "borehole",
+    "drop_wave",
     "egg_box",
     "ishigami",
     "mm1_queue",

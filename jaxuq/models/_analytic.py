@@ -77,6 +77,13 @@ def sobol_g(xp: Any, *x: Array) -> Array:
     return xp.stack(factors).prod(axis=0)
 
 
+@_problem(**_cube(2, -10.0, 10.0))
+def drop_wave(xp: Any, x1: Array, x2: Array) -> Array:
+    """Salomon's rings of unit wavelength on a cone, which García-Merino et al. call Drop-Wave."""
+    radius = xp.hypot(x1, x2)
+    return 1 - xp.cos(2 * math.pi * radius) + 0.1 * radius
+
+
 @_problem(
     mass=(30, 60),
     area=(0.005, 0.02),

@@ -68,6 +68,7 @@ class Families(eqx.Module):
             straight = xp.where((z < held)[None], slopes[0], slopes[1]) * (z - held)[None]
             return self.unlimited().table(held) + straight.reshape(slopes[0].size, z.shape[1])
         a, b = (xp.asarray(part, dtype=z.dtype)[..., None] for part in (self.a, self.b))
+        b = b + (b == 0)  # where a stack of families was padded
         steps = a, 1 / b, xp.concatenate([0 * b[:1], b[:-1]]) / b
         ones = xp.ones_like(z)
 

@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq import kernels, polynomials
+from jaxuq import polynomials
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import HOST, Array, backend, bucket, is_traced, pad
+from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cholesky, invert_lower, solve_lower
 
@@ -44,11 +43,11 @@ class Process(eqx.Module):
     coefficients: Float[Array, "p m"]
     # Bands of rows, each as wide as it needs to be, since a plain product would be half zeros.
     whitener: tuple[Float[Array, "band _"], ...]
-    doubt: tuple[Float[Array, "q c"], Float[Array, "q p"]]
+    doubt: tuple[tuple[Float[Array, "q band"], ...], Float[Array, "q p"]]
     jitter: Float[Array, ""]
 
     def correlations(self, z: Float[Array, "d n"]) -> Float[Array, "n c"]:
-        return _cross(self.covariance, self.covariance.place(z), self.centres)
+        return self.covariance.between(self.covariance.place(z), self.centres)
 
     def mean(self, k: Float[Array, "n c"], f: Float[Array, "n p"]) -> Float[Array, "n m"]:
         return k @ self.weights + f @ self.coefficients
@@ -56,8 +55,9 @@ class Process(eqx.Module):
     def roots(self, k: Float[Array, "n c"], f: Float[Array, "n p"]) -> tuple[Array, Array]:
         """What the runs take from the prior covariance, and what estimating gives back."""
         xp = backend(self, k)
-        known = xp.hstack([k[:, : band.shape[1]] @ band.T for band in self.whitener])
-        return known, known @ self.doubt[0].T + f @ self.doubt[1].T
+        known = [k[:, : band.shape[1]] @ band.T for band in self.whitener]
+        by_band = (part @ doubt.T for part, doubt in zip(known, self.doubt[0], strict=True))
+        return xp.hstack(known), sum(by_band, f @ self.doubt[1].T)
 
     def variance(self, k: Float[Array, "n c"], f: Float[Array, "n p"]) -> Float[Array, " n"]:
         known, doubt = self.roots(k, f)
@@ -67,7 +67,7 @@ class Process(eqx.Module):
     def joint(self, z: Float[Array, "d n"], f: Float[Array, "n p"]) -> Float[Array, "n n"]:
         xp, u, k = backend(self, z), self.covariance.place(z), self.correlations(z)
         known, doubt = self.roots(k, f)
-        joint = _cross(self.covariance, u, u) - known @ known.T + doubt @ doubt.T
+        joint = self.covariance.between(u, u) - known @ known.T + doubt @ doubt.T
         return xp.where(np.eye(len(f), dtype=bool), self.variance(k, f)[None], joint)
 
     def padded(self, terms: int, with_variance: bool) -> "Process":
@@ -77,10 +77,11 @@ class Process(eqx.Module):
         rank = bucket(len(by_term), 2)
         variance: Any = {"whitener": (), "doubt": ()}
         if with_variance:
-            bands = zip(self.whitener, [0, *ends], ends, strict=False)
+            bands = list(zip(self.whitener, by_centre, np.diff([0, *ends]), ends, strict=True))
+            by_centre = tuple(pad(pad(part, rows, 1), rank) for _, part, rows, _ in bands)
             variance = {
-                "whitener": tuple(pad(pad(b, stop, 1), stop - start) for b, start, stop in bands),
-                "doubt": (pad(pad(by_centre, size, 1), rank), pad(pad(by_term, terms, 1), rank)),
+                "whitener": tuple(pad(pad(b, stop, 1), rows) for b, _, rows, stop in bands),
+                "doubt": (by_centre, pad(pad(by_term, terms, 1), rank)),
             }
         return dataclasses.replace(
             self,
@@ -105,12 +106,9 @@ def _bands(whitener: Float[Array, "c c"]) -> tuple[Array, ...]:
     return tuple(whitener[a:b, :b].copy() for a, b in zip([0, *ends], ends, strict=False))
 
 
-def _cross(covariance: Covariance, u: Array, v: Array) -> Float[Array, "n c"]:
-    kernel, shares = covariance.kernel, covariance.shares
-    if backend(covariance, u, v) is not HOST:
-        # Fused with the product that follows, XLA's loop over pairs is several times slower.
-        return jax.lax.optimization_barrier(kernel.matrix(u, v, shares))
-    return kernels.rectangle(kernel, u, v, shares)
+def _by_band(doubt: Float[Array, "q c"]) -> tuple[Array, ...]:
+    ends = _band_ends(doubt.shape[1])
+    return tuple(doubt[:, a:b].copy() for a, b in zip([0, *ends], ends, strict=False))
 
 
 class Conditioned(NamedTuple):
@@ -142,7 +140,7 @@ def condition(
     factor, jitter = _factor(covariance, u, noise)
     fit = Regression.of(factor, trend, y)
     whitener, weights = invert_lower(factor), fit.unwhiten(fit.residuals)
-    doubt = -fit.q.T, invert_lower(fit.r.T)
+    doubt = _by_band(-fit.q.T), invert_lower(fit.r.T)
     process = Process(covariance, u, weights, fit.coefficients, _bands(whitener), doubt, jitter)
     xp = backend(factor, trend)
     inverse = xp.einsum("ij,ij->j", whitener, whitener)
@@ -154,12 +152,7 @@ def condition(
 
 
 def _factor(covariance: Covariance, u: Any, noise: Any) -> tuple[Float[Array, "n n"], Any]:
-    traced = is_traced(covariance, u)
-    lower = (
-        _cross(covariance, u, u)
-        if traced
-        else kernels.lower_triangle(covariance.kernel, u, covariance.shares)
-    )
+    lower = covariance.lower_triangle(u)
     for jitter in least_nugget(len(lower)) * 10.0 ** np.arange(5):
         factor = cholesky(lower, 1 + jitter + noise)
         if is_traced(factor) or np.isfinite(factor[-1, -1]):
@@ -179,7 +172,7 @@ def _through_centres(
     whitener, step = invert_lower(factor), 2**23 // count
 
     def features(rows: slice) -> Array:
-        known = solve_lower(factor, _cross(covariance, u[:, rows], centres).T)
+        known = solve_lower(factor, covariance.between(u[:, rows], centres).T)
         return xp.vstack([known, trend[rows].T])
 
     # What the centres cannot express acts as noise.
@@ -212,7 +205,7 @@ def _through_centres(
         solve_lower(factor, solution[:count], True),
         solution[count:],
         _bands(whitener),
-        (doubt[:, :count].copy(), doubt[:, count:].copy()),
+        (_by_band(doubt[:, :count]), doubt[:, count:].copy()),
         jitter,
     )
     misfit = (residuals**2).sum(axis=0) + (solution[:count] ** 2).sum(axis=0)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -19,6 +20,7 @@ from jaxuq._core.optimise import Vector
 
 from ._regression import Criterion, LeftOut, Regression
 from ._warps import PowerMap, warp_slopes, warped
+from ._waves import WaveForm, Waves
 
 # Each hyperparameter on the scale on which it is searched: mostly, its logarithm.
 Settings = Mapping[str, Float[np.ndarray, " _"]]
@@ -30,6 +32,8 @@ PRIORS = {
     "foci": (-3.0, 2.0),
     "shares": (0.0, 3.0),
     "direction": (0.0, 1.0),
+    "frequencies": (0.0, 300.0),
+    "strengths": (0.0, 5.0),
     "nugget": (-15.0, 30.0),
     "variance": (0.0, 10.0),
     "power": (0.0, 1.0),
@@ -51,12 +55,40 @@ class Covariance(eqx.Module):
     warp: tuple[Float[Array, " d"], Float[Array, " d"]] | None
     # Its product with the inputs acts as one more, so that features may run across the axes.
     direction: Float[Array, " d"] | None
+    waves: Waves | None = None
 
     def place(self, z: Float[Array, "d n"]) -> Float[Array, "_ n"]:
-        u = (z if self.warp is None else warped(z, *self.warp)) / self.lengths[:, None]
-        return (
-            u if self.direction is None else backend(self, z).vstack([u, self.direction[None] @ z])
-        )
+        """The points in units of the lengths, followed by the features of any waves."""
+        rows = [(z if self.warp is None else warped(z, *self.warp)) / self.lengths[:, None]]
+        rows += [] if self.direction is None else [self.direction[None] @ z]
+        rows += [] if self.waves is None else [self.waves.features(z)]
+        return rows[0] if len(rows) == 1 else backend(self, z).vstack(rows)
+
+    @property
+    def width(self) -> int:
+        """How many rows of `place` the kernel takes."""
+        return len(self.lengths) + (self.direction is not None)
+
+    def between(self, u: Float[Array, "_ n"], v: Float[Array, "_ c"]) -> Float[Array, "n c"]:
+        own = u[: self.width], v[: self.width], self.shares
+        if backend(self, u, v) is HOST:
+            return self._swinging(kernels.rectangle(self.kernel, *own), u, v)
+        # Fused with the product that follows, XLA's loop over pairs is several times slower.
+        return self._swinging(jax.lax.optimization_barrier(self.kernel.matrix(*own)), u, v)
+
+    def envelope(self, u: Float[np.ndarray, "_ n"]) -> Float[np.ndarray, "n n"]:
+        return kernels.lower_triangle(self.kernel, u[: self.width], self.shares)
+
+    def lower_triangle(self, u: Float[Array, "_ n"]) -> Float[Array, "n n"]:
+        """Under a trace, the upper one is there too."""
+        if backend(self, u) is not HOST:
+            return self.between(u, u)
+        return self._swinging(self.envelope(np.asarray(u)), u, u)
+
+    def _swinging(self, envelope: Any, u: Array, v: Array) -> Array:
+        if self.waves is not None:
+            envelope *= u[self.width :].T @ v[self.width :]
+        return envelope
 
 
 class Sample(NamedTuple):
@@ -87,6 +119,9 @@ class Form:
     tolerance: float = 0.06
     # Factors on the spreads of these priors, with one value for each input.
     looseness: Settings = field(default_factory=dict)
+    # The search turns a wish for waves into `waves`, once it has seen the runs' spectrum.
+    oscillating: kernels.Oscillating | None = None
+    waves: WaveForm | None = None
 
     def sizes(self, sample: Sample) -> dict[str, int]:
         width = len(sample.z)
@@ -96,6 +131,7 @@ class Form:
             "foci": width * self.warp,
             "shares": width * (self.kernel.form == "anova"),
             "direction": width * self.oblique,
+            **(self.waves.sizes(width) if self.waves else {}),
             "nugget": 1,
             # Without a known noise to compare it with, the best variance has a closed form.
             "variance": int(sample.noise is not None),
@@ -113,6 +149,7 @@ class Form:
             shares,
             (settings["skews"], np.exp(settings["foci"])) if self.warp else None,
             settings["direction"] if self.oblique else None,
+            self.waves and self.waves.waves(settings["frequencies"], settings["strengths"]),
         )
 
 
@@ -159,10 +196,7 @@ class Trial:
             if tame := self.output_map.is_tame():
                 y = np.asarray(self.output_map.forward(y) * objective.unit)
         self._u = np.asarray(self.covariance.place(z))
-        shares = self.covariance.shares
-        self._lower: Any = (
-            like._lower if like else kernels.lower_triangle(form.kernel, self._u, shares)
-        )
+        self._lower: Any = like._lower if like else self.covariance.lower_triangle(self._u)
         variance = math.exp(settings["variance"][0]) if "variance" in settings else None
         self._noise = np.zeros(len(y)) if noise is None else noise / variance
         diagonal = 1 + least_nugget(len(y)) + self.nugget + self._noise
@@ -197,19 +231,19 @@ class Trial:
             errors += weights @ ((fit.unwhiten(whitened[:, None]) - explained) / precision) ** 2
         return np.nan_to_num(errors / weights.sum(), nan=np.inf)
 
+    def mean(self, z: Float[np.ndarray, "d k"]) -> Float[np.ndarray, "k m"]:
+        """At new points, with the trend held at its mean over the runs."""
+        covariance, fit = self.covariance, self.fit
+        level = self.objective.sample.trend.mean(axis=0) @ fit.coefficients
+        return level + covariance.between(covariance.place(z), self._u) @ fit.unwhiten(
+            fit.residuals
+        )
+
     def steepest_direction(self) -> Float[np.ndarray, " d"]:
         """The unit vector along which the mean varies most, over the runs."""
-        covariance, z, step = self.covariance, self.objective.sample.z[:, :100], 1e-3
-        weights = self.fit.unwhiten(self.fit.residuals)
-
-        def mean(z: np.ndarray) -> Any:
-            u = covariance.place(z)
-            return kernels.rectangle(covariance.kernel, u, self._u, covariance.shares) @ weights
-
-        here = mean(z)
-        slopes = np.array(
-            [(mean(z + move[:, None]) - here).ravel() for move in step * np.eye(len(z))]
-        )
+        z = self.objective.sample.z[:, :100]
+        here, moves = self.mean(z), 1e-3 * np.eye(len(z))
+        slopes = np.array([(self.mean(z + move[:, None]) - here).ravel() for move in moves])
         return np.linalg.eigh(slopes @ slopes.T)[1][:, -1]
 
     def slopes(self) -> tuple[Vector, Any]:
@@ -260,7 +294,7 @@ class Trial:
         oblique = [] if covariance.direction is None else [z]
         moved, by_share = kernels.pair_sums(
             covariance.kernel,
-            self._u,
+            self._u[: covariance.width],
             covariance.shares,
             self._lower,
             rates + oblique,
@@ -271,6 +305,13 @@ class Trial:
         parts = {name: (traces[:, j], products[:, j]) for j, name in enumerate(motions)}
         parts["shares"] = by_share.traces[:width], by_share.products[:width]
         parts["direction"] = moved[-1]
+        if waves := self.objective.form.waves:
+            point = np.r_[self.settings["frequencies"], self.settings["strengths"]]
+            sums = waves.slopes(point, z, covariance.envelope(self._u), by_matrix, vector)
+            by_frequency, by_strength = zip(
+                *(np.split(s, [-waves.free]) for s in sums), strict=True
+            )
+            parts["frequencies"], parts["strengths"] = by_frequency, by_strength
         if covariance.kernel.isotropic:
             parts["lengths"] = traces[:, 0].sum(), products[:, 0].sum(axis=0)
         return parts

@@ -10,11 +10,15 @@ from jaxuq._core.optimise import minimise
 
 from ._conditioning import independent
 from ._objective import Form, Objective, Sample, Settings, Trial, least_nugget
+from ._waves import SPAN, guess_waves
 
 _MOST_RUNS = 2000
 # Runs squared times inputs, to which the time of one evaluation is proportional.
 _MOST_WORK = 2e7
 _MOST_OBLIQUE_INPUTS = 50
+# Waves are first fitted to this many runs. Fewer could not tell them from noise.
+_WAVE_RUNS = 500
+_WINDOW_RUNS = 200
 # The deviance of a run that earlier ones predict to a tenth of the output's standard deviation.
 # Rival optima, which explain the runs as noise or as roughness, cannot match that.
 _CONVINCING = -0.9
@@ -107,7 +111,68 @@ def refine(form: Form, sample: Sample, settings: Settings, most_steps: int = 60)
 
 
 def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
-    """The best settings of the best form. The runs must come in random order."""
+    """The best settings of the best form. The runs must come in random order.
+
+    Oscillating forms are tried only if the others leave much unexplained.
+    """
+    still = [form for form in forms if not (form.oscillating and starts)]
+    trials = [_search_still(still, sample, starts)] if still else []
+    if not any(map(_is_convincing, trials)):
+        trials += _search_waves([f for f in forms if f.oscillating and starts], sample, trials)
+    return min(trials, key=_value)
+
+
+def _is_convincing(trial: Trial) -> bool:
+    return trial.value < _CONVINCING * len(trial.objective.sample.y)
+
+
+def _search_waves(forms: list[Form], sample: Sample, rivals: list[Trial]) -> list[Trial]:
+    width, terms = len(sample.z), sample.trend.shape[1]
+    count, trials = _searched_runs(len(sample.y), width, terms), []
+    for form in forms:
+        form = dataclasses.replace(form, warp=False, oblique=False)
+        assert form.oscillating
+        objective = _objective(form, sample, count)
+        stiff = {**_start(objective, 0).settings, "nugget": np.array([-2.0])}
+        slow = _feasible(objective.at(stiff)).fit
+        waves, frequencies = guess_waves(
+            form.oscillating, objective.sample.z, np.asarray(slow.unwhiten(slow.residuals))
+        )
+        # Short lengths forgive a frequency that is slightly off.
+        settings = {**stiff, "lengths": stiff["lengths"] - 0.7, "frequencies": frequencies.ravel()}
+        form = dataclasses.replace(form, waves=waves)
+        first = _objective(form, sample, min(count, max(_WAVE_RUNS, 3 * terms)))
+        trials.append(_descend(_feasible(first.at(settings)), 6))
+    trials = [_polished(_descend(trial)) for trial in _contenders(trials)] if trials else []
+    if count > _WAVE_RUNS and trials:
+        trials = [_on_more_runs(min(trials, key=_value), sample, count)]
+    # A periodogram of noise has peaks too.
+    bar = min(map(_value, rivals), default=math.inf)
+    return [t for t in trials if t.value < bar - 4 * t.objective.form.waves.free]  # type: ignore[union-attr]
+
+
+def _with_fine_detail(best: Trial, forms: list[Form], sample: Sample) -> Trial:
+    """Detail as fine as the gaps between the runs looks like noise on a part of them."""
+    count, width = len(sample.y), len(sample.z)
+    gap = SPAN * count ** (-1 / max(width, 1))
+    if _is_convincing(best) or gap > 0.4 or count > 2 * _MOST_RUNS:
+        return best
+    window = sample.take(np.argsort(abs(sample.z - sample.z[:, :1]).max(axis=0), kind="stable"))
+    size = min(count, max(_WINDOW_RUNS, 3 * sample.trend.shape[1]))
+    start = {
+        "lengths": np.full(width, math.log(gap)),
+        "nugget": np.array([-4.0]),
+        "shares": np.full(width, 3.0),
+    }
+    fine = min((_descend(_objective(f, window, size).at(start), 5) for f in forms), key=_value)
+    if not fine.value < _objective(best.objective.form, window, size).at(best.settings).value - 5:
+        return best
+    fine = _descend(_feasible(_objective(fine.objective.form, sample, count).at(fine.settings)))
+    rival = _objective(best.objective.form, sample, count).at(best.settings)
+    return _polished(fine) if fine.value < rival.value else best
+
+
+def _search_still(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
     plain = [dataclasses.replace(form, warp=False, oblique=False) for form in forms]
     width, terms = len(sample.z), sample.trend.shape[1]
     enough = max(64, 8 * sum(plain[0].sizes(sample).values()), 3 * terms)
@@ -125,7 +190,7 @@ def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
             trials = warped
     for count in counts[1:]:
         trials = [_on_more_runs(trial, sample, count) for trial in _contenders(trials)]
-    best = min(trials, key=_value)
+    best = _with_fine_detail(min(trials, key=_value), plain, sample)
     if forms[0].oblique and 1 < width <= _MOST_OBLIQUE_INPUTS:
         turned = min(map(_oblique, _contenders(trials)), key=_value)
         best = turned if turned.value < best.value - 4 - 1.5 * width else best
@@ -145,7 +210,7 @@ def _oblique(trial: Trial) -> Trial:
 def _best_start(objective: Objective, starts: int) -> Trial:
     best = _descend(_start(objective, 0))
     for number in range(1, starts):
-        if best.value < _CONVINCING * len(objective.sample.y):
+        if _is_convincing(best):
             break
         best = min(best, _descend(_start(objective, number)), key=_value)
     return _polished(best)

@@ -4,7 +4,9 @@ from ._auto import Auto
 from ._base import Fitted, Method, Surrogate
 from ._blend import Blend
 from ._chaos import PolynomialChaos
+from ._compressed import Compressed, CompressedSurrogate
 from ._derived import linearised, output_shape
+from ._elements import MultiElement, Piecewise
 from ._fit import fit
 from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
 from ._metrics import Validation, validate
@@ -18,10 +20,14 @@ __all__ = [
     "PCK",
     "Auto",
     "Blend",
+    "Compressed",
+    "CompressedSurrogate",
     "Fitted",
     "GaussianProcess",
     "Kriging",
     "Method",
+    "MultiElement",
+    "Piecewise",
     "PolynomialChaos",
     "Prediction",
     "StochasticKriging",

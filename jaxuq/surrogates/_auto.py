@@ -18,7 +18,7 @@ from ._kriging import PCK, Kriging, StochasticKriging
 from ._pce import PCE
 from ._stacking import stacking_weights
 from ._training import TrainingData
-from ._validation import HeldOut, cross_validate, folds, shared_loadings
+from ._validation import cross_validate, folds, shared_loadings
 
 _MOST_EXACT_RUNS = 3000
 _MOST_INDUCING = 2000
@@ -145,7 +145,7 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
         variances = np.array([each.variances * each.surprise()[None] for each in held])
         spread = np.asarray(blended_variance(residuals, variances, weights, trust))
         # The members are calibrated already, so this only widens, and not by much.
-        scale = np.clip(HeldOut(fold, nested, spread).surprise(), 1, 4)
+        scale = np.clip(held[0]._replace(residuals=nested, variances=spread).surprise(), 1, 4)
     used = np.flatnonzero((weights + trust).any(axis=1))
     validated = np.mean(nested**2, axis=0)
     squared_error = validated + (weights**2 * unseen).sum(axis=0) + data.within

@@ -19,6 +19,7 @@ from jaxuq._core.errors import InputError, require_float64
 from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq.inputs import Inputs, as_points
 
+from ._expansion import Expansion
 from ._prediction import Prediction
 from ._training import TrainingData, as_outputs
 from ._validation import HeldOut, Rows, cross_validate, folds
@@ -63,10 +64,9 @@ class Surrogate(eqx.Module):
         """Whether `noise_variance` is known to be new in every run, and not a lack of fit."""
         return False
 
-    @property
-    def simplest(self) -> "Surrogate":
-        """One with the same mean: this one, or the only member of a blend."""
-        return self
+    def polynomial(self) -> Expansion | None:
+        """The mean as a sum of polynomials that are orthonormal under `inputs`, if it is one."""
+        return None
 
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
@@ -121,6 +121,11 @@ def remembered(build: Callable[[Any], Kernel]) -> Callable[[Any], Kernel]:
         return kernels[model]
 
     return kernel
+
+
+def unkept(kernel: Any) -> Kernel:
+    """What a surrogate's method would return, without keeping it on the device."""
+    return getattr(kernel.__func__, "__wrapped__", kernel.__func__)(kernel.__self__)
 
 
 class Fitted(Surrogate):
@@ -179,15 +184,29 @@ class Fitter(abc.ABC):
     @abc.abstractmethod
     def surrogate(self, held_out: HeldOut | None) -> Fitted: ...
 
+    def held_out(self, data: TrainingData, rng: np.random.Generator) -> HeldOut:
+        return cross_validate(self.predict, folds(data, rng), data.means)
+
 
 class Blendable(Method):
-    """A method that `Auto` can compare with others, on the same folds."""
+    """A method that works on any subset of the runs, so that it can be compared and wrapped."""
 
     @abc.abstractmethod
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter: ...
 
     def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Fitted:
         fitter = self.fitter(data, rng)
-        if not validate:
-            return fitter.surrogate(None)
-        return fitter.surrogate(cross_validate(fitter.predict, folds(data, rng), data.means))
+        return fitter.surrogate(fitter.held_out(data, rng) if validate else None)
+
+    def sketch(self) -> "Blendable":
+        """A quicker method whose errors lie in like places, for choices that take many fits."""
+        return self
+
+    def for_elements(self) -> "Blendable":
+        """This method with the defaults that suit a piece of a model."""
+        return self
+
+    @property
+    def is_cubic(self) -> bool:
+        """Whether its time grows with the cube of the runs."""
+        return False

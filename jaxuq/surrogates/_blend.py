@@ -12,7 +12,8 @@ from jaxuq._core.arrays import Array, backend, is_traced, safe_sqrt
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
 
-from ._base import Fitted, Surrogate
+from ._base import Fitted
+from ._expansion import Expansion
 from ._prediction import Prediction
 
 
@@ -52,9 +53,8 @@ class Blend(Fitted):
     output_names: tuple[str, ...] = eqx.field(static=True)
     notes: tuple[str, ...] = eqx.field(static=True)
 
-    @property
-    def simplest(self) -> Surrogate:
-        return self.members[0].simplest if len(self.members) == 1 else self
+    def polynomial(self) -> Expansion | None:
+        return self.members[0].polynomial() if len(self.members) == 1 else None
 
     @property
     def is_stochastic(self) -> bool:

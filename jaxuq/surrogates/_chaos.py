@@ -48,6 +48,9 @@ class PolynomialChaos(Fitted):
     def coefficients(self) -> Float[Array, "terms *out"]:
         return self.expansion.coefficients
 
+    def polynomial(self) -> Expansion:
+        return self.expansion
+
     def refit(self, y: Float[Array, "n *out"]) -> "PolynomialChaos":
         """The same terms fitted to new outputs at the same runs; fit for jit, vmap and grad."""
         rows = self._new_outputs(y, len(self.projector.site_of_row))

@@ -104,7 +104,7 @@ class _ChaosFitter(Fitter):
             loadings=shared_loadings(np.asarray(residuals)),
             solvers=tuple(selection.solver for selection in selections),
             output_names=data.output_names,
-            notes=data.notes + (_inference_doubts(expansion, data) if data.inferred else ()),
+            notes=data.notes + _inference_doubts(expansion, data),
             **data.errors(squared_error),
         )
 
@@ -121,6 +121,8 @@ def _with_levels(data: TrainingData, expansion: Expansion) -> Region:
 
 def _inference_doubts(expansion: Expansion, data: TrainingData) -> tuple[str, ...]:
     """Inferred inputs should spread the surrogate's output as the runs themselves do."""
+    if not data.inferred or data.is_element:
+        return ()
     coefficients = expansion.coefficients.reshape(len(expansion.indices), -1)
     runs = data.population[:: len(data.population) // 4096 + 1]
     at_runs, at_draws = (

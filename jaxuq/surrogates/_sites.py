@@ -31,6 +31,11 @@ def variances_of_rows(
     return (means - means[:1]).var(axis=0, ddof=int(len(means) > 1)) + within, within
 
 
+def snapped(values: Float[Array, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
+    """Without the last digits, which depend on units and would send a search another way."""
+    return np.round(values / step) * step
+
+
 def column_order(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " d"]:
     """One set by the data, since ties, draws and rounding would let a table's order matter."""
     return np.lexsort(sites.argsort(axis=0, kind="stable")[:16])

@@ -18,7 +18,6 @@ from jaxuq.design import sample
 from jaxuq.inputs import Inputs, check_inputs
 
 from ._base import Surrogate
-from ._chaos import PolynomialChaos
 from ._derived import output_shape
 
 _DOUBTFUL_ERROR = 0.25
@@ -92,19 +91,19 @@ class Subject:
         self,
     ) -> tuple[Int[Array, "terms d"], Float[Array, "terms *out"]] | None:
         """Terms, in these inputs' order, and coefficients, if they are the basis's own measure."""
-        model = self.surrogate and self.surrogate.simplest
-        if not isinstance(model, PolynomialChaos) or self.inputs.copula is not None:
+        model = self.surrogate
+        if model is None or (terms := model.polynomial()) is None or self.inputs.copula is not None:
             return None
         given = tuple(self.inputs.marginals[column] for column in self._columns)
         if not same_tree(given, model.inputs.marginals):
             return None
-        families, coefficients = model.expansion.families, model.coefficients.astype(float)
+        families, coefficients = terms.families, terms.coefficients.astype(float)
         if families.limits is not None and is_traced(families):
             return None
         indices, flat = polynomials.orthonormal_form(
             families,
             model.inputs,
-            model.expansion.indices,
+            terms.indices,
             coefficients.reshape(len(coefficients), -1),
         )
         return indices[:, np.argsort(self._columns)], flat.reshape(-1, *coefficients.shape[1:])

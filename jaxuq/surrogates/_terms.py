@@ -151,7 +151,7 @@ class TermChooser:
         options = tuple(caps[self.order].tolist()), method.q, method.max_interaction, method.solver
         table, selections = self._table(basis.families, x), []
         for block in range(self.block.max() + 1):
-            targets, negligible = standardised_targets(self.y[rows][:, self.block == block])
+            targets, negligible = self.targets(rows, block)
             criterion = polynomials.Criterion(method.criterion, negligible)
             selector = polynomials.Selector(
                 table, basis.probes, targets, int((caps > 0).sum()), criterion, weights
@@ -164,6 +164,10 @@ class TermChooser:
             core = None if found.core is None else found.core[:, back]
             selections.append(found._replace(indices=found.indices[:, back], core=core))
         return selections
+
+    def targets(self, rows: Rows, block: int) -> tuple[Float[np.ndarray, "r n"], float]:
+        y = self.y[rows][:, self.block == block]
+        return _standardised(y, self.data.given_block is not None)
 
     def on(self, rows: Rows) -> Choice:
         """The choice of these sites alone."""
@@ -178,13 +182,16 @@ def site_weights(noise: Noise, rows: Rows) -> Float[np.ndarray, " n"]:
     return np.ones(len(rows)) if noise is None else 1 / (noise[rows] * np.mean(1 / noise[rows]))
 
 
-def standardised_targets(y: Float[np.ndarray, "n m"]) -> tuple[Float[np.ndarray, "r n"], float]:
+def _standardised(
+    y: Float[np.ndarray, "n m"], one_unit: bool
+) -> tuple[Float[np.ndarray, "r n"], float]:
     """Standardised outputs, compressed if many, and the sum of squares that is mere rounding."""
     varying = y[:, ~is_constant(y)]
     if not varying.size:
         return np.zeros((1, len(y))), 1.0
-    varying = varying / abs(varying).max(axis=0)
+    varying = varying / abs(varying).max(axis=None if one_unit else 0)
     std = varying.std(axis=0)
+    std = np.full(len(std), np.mean(std**2) ** 0.5) if one_unit else std
     targets = ((varying - varying.mean(axis=0)) / std).T
     if len(targets) > 1:
         targets = principal_parts(targets, MOST_SHARED_TARGETS, 1e-24).T

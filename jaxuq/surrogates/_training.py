@@ -1,5 +1,6 @@
 """Users' runs, checked and ready for any method."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Sequence
@@ -33,7 +34,7 @@ from ._sites import (
     variances_of_rows,
 )
 
-_MOST_SEPARATE_OUTPUTS = 8
+MOST_SEPARATE_OUTPUTS = 8
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,9 @@ class TrainingData:
     notes: tuple[str, ...]
     conflicts: int  # how many sites have rows whose outputs differ
     noise: Float[np.ndarray, "n m"] | None  # the known variance of each row
+    # Outputs in one unit that must share their structure, in place of the choice of `block`.
+    given_block: Int[np.ndarray, " m"] | None = None
+    is_element: bool = False
     # Lets the methods in a blend share their work.
     memo: dict[Any, Any] = field(default_factory=dict)
 
@@ -65,7 +69,9 @@ class TrainingData:
 
         The faint, rough ends of a curve then cannot spoil its peak, nor large units drown small.
         """
-        if (count := self.means.shape[1]) <= _MOST_SEPARATE_OUTPUTS:
+        if self.given_block is not None:
+            return self.given_block
+        if (count := self.means.shape[1]) <= MOST_SEPARATE_OUTPUTS:
             return np.arange(count)
         spread = np.where(is_constant(self.means), 0, self.means.std(axis=0))
         groups = _by_size(spread)
@@ -73,6 +79,19 @@ class TrainingData:
             blur = np.sqrt(self.noise.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
             groups = 4 * groups + _by_size(blur + 1e-9)
         return np.unique(groups, return_inverse=True)[1]
+
+    @functools.cached_property
+    def importance(self) -> Float[np.ndarray, " m"]:
+        """Factors that bring the total variance to 1, with a few outputs counting equally."""
+        variance = self.output_variance
+        if self.given_block is None and len(variance) <= MOST_SEPARATE_OUTPUTS:
+            variance = variance * np.count_nonzero(variance)
+        else:
+            variance = np.full(len(variance), variance.sum())
+        return np.where(variance > 0, variance, np.inf) ** -0.5
+
+    def changed(self, **changes: Any) -> "TrainingData":
+        return dataclasses.replace(self, memo={}, **changes)
 
     @functools.cached_property
     def levels(self) -> dict[int, Int[np.ndarray, " s"]]:

@@ -53,8 +53,13 @@ class HeldOut(NamedTuple):
     """Residuals at sites that a fit did not see, and the variances that it gave them."""
 
     fold: Int[np.ndarray, " h"]
+    sites: Int[np.ndarray, " h"]
     residuals: Float[np.ndarray, "h m"]
     variances: Float[np.ndarray, "h m"]
+
+    @classmethod
+    def joined(cls, parts: Iterable["HeldOut"]) -> "HeldOut":
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def surprise(self) -> Float[np.ndarray, " m"]:
         """The factor by which the variances are too small."""
@@ -79,8 +84,8 @@ def cross_validate(
     parts = []
     for number, (train, test) in enumerate(splits):
         mean, variance = predict(train, test)
-        parts.append((np.full(len(test), number), y[test] - mean, variance))
-    return HeldOut(*map(np.concatenate, zip(*parts, strict=True)))
+        parts.append(HeldOut(np.full(len(test), number), test, y[test] - mean, variance))
+    return HeldOut.joined(parts)
 
 
 def principal_parts(

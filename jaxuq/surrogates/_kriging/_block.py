@@ -9,12 +9,14 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxuq import processes
-from jaxuq._core.arrays import Array, as_floats, typical
+from jaxuq._core.arrays import as_floats, typical
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.inputs import is_constant
+from jaxuq.kernels import Oscillating, envelope_of
 from jaxuq.processes import Form, PowerMap, Sample, Settings
 
+from .._sites import snapped
 from .._terms import MOST_SHARED_TARGETS
 from .._validation import Rows, principal_parts
 from ._component import Component, Moments, Structure
@@ -38,11 +40,6 @@ class BlockFit(NamedTuple):
     component: Component
     left_out: Moments
     found: Found
-
-
-def snapped(values: Float[Array, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
-    """Without the last digits, which depend on units and would send a search another way."""
-    return np.round(values / step) * step
 
 
 class Block:
@@ -82,7 +79,7 @@ class Block:
         looseness = _looseness(self.z, np.isin(coordinates.columns, gridded))
         self.forms = [
             Form(
-                kernel.resolved(),
+                envelope_of(kernel).resolved(),
                 options.objective,
                 options.warps,
                 options.oblique,
@@ -90,6 +87,7 @@ class Block:
                 fixed,
                 options.tolerance,
                 looseness,
+                kernel if isinstance(kernel, Oscillating) else None,
             )
             for kernel in options.kernels
         ]

@@ -91,9 +91,8 @@ class KrigingFitter(Fitter):
 
     def surrogate(self, held_out: HeldOut | None) -> GaussianProcess:
         data, left_out = self.data, np.stack(self._left_out)
-        own = HeldOut(
-            np.arange(len(data.sites)), self.hopeful_residuals(), left_out[1:].sum(axis=0)
-        )
+        every = np.arange(len(data.sites))
+        own = HeldOut(every, every, self.hopeful_residuals(), left_out[1:].sum(axis=0))
         calibration = self._calibration(held_out, own)
         squared_error = np.full(len(self.block), np.nan)
         if held_out is not None:

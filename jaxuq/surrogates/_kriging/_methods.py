@@ -1,5 +1,6 @@
 """The options of Kriging, under three names with different defaults."""
 
+import dataclasses
 import math
 import numbers
 from collections.abc import Callable, Sequence
@@ -10,13 +11,22 @@ import numpy as np
 
 from jaxuq._core.arrays import as_floats
 from jaxuq._core.errors import InputError, check_choice, check_count, check_type
-from jaxuq.kernels import Gaussian, Kernel, Matern52
+from jaxuq.kernels import (
+    Gaussian,
+    HoleEffect,
+    Kernel,
+    Matern52,
+    Oscillating,
+    SpectralMixture,
+    envelope_of,
+)
 
 from .._base import Blendable
 from .._pce import PCE
 from .._training import TrainingData
 from ._fitter import KrigingFitter
 
+KernelChoice: TypeAlias = Kernel | Oscillating | Sequence[Kernel | Oscillating] | None
 TrendChoice: TypeAlias = (
     Literal["simple", "ordinary", "linear", "quadratic"] | PCE | Callable[[Any], Any]
 )
@@ -26,7 +36,7 @@ TrendChoice: TypeAlias = (
 class KrigingOptions(Blendable):
     """See docs/kriging.md for each option."""
 
-    kernel: Kernel | Sequence[Kernel] = Matern52()  # noqa: RUF009 (kernels are immutable)
+    kernel: KernelChoice = None
     trend: TrendChoice = "ordinary"
     _: KW_ONLY
     mean: float = 0.0
@@ -46,19 +56,39 @@ class KrigingOptions(Blendable):
     stochastic = False
 
     @property
-    def kernels(self) -> tuple[Kernel, ...]:
-        return tuple(self.kernel) if isinstance(self.kernel, list | tuple) else (self.kernel,)  # type: ignore[return-value]
+    def kernels(self) -> tuple[Any, ...]:
+        if self.kernel is None:
+            return (Matern52(),)
+        return tuple(self.kernel) if isinstance(self.kernel, list | tuple) else (self.kernel,)
 
     @property
     def warps(self) -> bool:
         """Fixed lengths are in the inputs' own units."""
         return self.warp and self.lengths is None
 
+    def for_elements(self) -> "KrigingOptions":
+        """A piece of a model is often smoother than the whole, or close to a plain wave."""
+        if self.kernel is not None:
+            return self
+        return dataclasses.replace(
+            self, kernel=(Matern52(), Gaussian(), SpectralMixture(), HoleEffect())
+        )
+
+    def sketch(self) -> "KrigingOptions":
+        if not isinstance(self.trend, PCE):
+            return self
+        return dataclasses.replace(self, trend="ordinary", optimal=False)
+
+    @property
+    def is_cubic(self) -> bool:
+        return self.inducing is None
+
     def centres(self, sites: int) -> int:
         return min(int(self.inducing or sites), sites)
 
     def __post_init__(self) -> None:
-        for kernel in self.kernels or [None]:
+        envelopes: list[Any] = list(map(envelope_of, self.kernels))
+        for kernel in envelopes or [self.kernel]:
             check_type("kernel", kernel, Kernel, "uq.kernels.Gaussian()")
         if isinstance(self.trend, type):
             check_type("trend", self.trend, PCE, "uq.PCE()")
@@ -86,7 +116,7 @@ class KrigingOptions(Blendable):
                 raise InputError(f"{name} must be None, or finite and {least}, not {given!r}.")
         if self.oblique and self.lengths is not None:
             raise InputError("oblique changes the distances, so it rules out fixed lengths.")
-        if np.size(self.lengths) > 1 and any(kernel.isotropic for kernel in self.kernels):
+        if np.size(self.lengths) > 1 and any(kernel.isotropic for kernel in envelopes):
             raise InputError("An isotropic kernel has one length, so lengths must be one number.")
         if self.transform and (self.stochastic or self.variance or self.trend == "simple"):
             raise InputError(
@@ -128,7 +158,7 @@ class StochasticKriging(KrigingOptions):
     its own, so single runs work too, and it is predicted apart from the mean's uncertainty.
     """
 
-    kernel: Kernel | Sequence[Kernel] = (Gaussian(form="anova"), Matern52(form="anova"))
+    kernel: KernelChoice = (Gaussian(form="anova"), Matern52(form="anova"))
     trend: TrendChoice = PCE()  # noqa: RUF009
     _: KW_ONLY
     optimal: bool = True

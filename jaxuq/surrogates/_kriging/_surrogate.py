@@ -242,9 +242,11 @@ def _describe(component: Component) -> str:
     structure, covariance = component.structure, component.process.covariance
     kernel, terms = covariance.kernel, structure.trend.size
     noisy = structure.nugget * component.variance.mean() > 1e-4 * component.spread**2
+    waves = 0 if covariance.waves is None else len(covariance.waves.amplitudes)
     words = [
         f"Kriging with a {kernel.name} kernel in {kernel.form} form",
         terms > 1 and f"a trend of {terms} terms",
+        waves and f"{waves} wave{'s' * (waves > 1)}",
         covariance.warp is not None and "warped inputs",
         covariance.direction is not None and "an oblique direction",
         structure.power is not None and f"the output to the power {structure.power:.2g}",

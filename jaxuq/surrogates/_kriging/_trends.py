@@ -13,7 +13,7 @@ from jaxuq.inputs import is_constant
 
 from .._derived import output_shape
 from .._pce import PCE
-from .._terms import Noise, TermChooser, site_weights, standardised_targets
+from .._terms import Noise, TermChooser, site_weights
 from .._training import TrainingData
 from .._validation import Rows
 from ._features import FunctionTrend, PolynomialTrend, Trend
@@ -69,7 +69,7 @@ class TrendChooser:
         indices = selection.indices if selection.core is None else selection.core
         rows, origin = terms.subset(rows), np.zeros((1, indices.shape[1]), np.int8)
         table = np.asarray(families.table(families.germs(terms.data.sites[rows])))
-        targets = standardised_targets(y[rows])[0]
+        targets = terms.targets(rows, block)[0]
         cost: list[Any] = []
         if noise is None or not self._optimal or not len(indices) or len(rows) < 5:
             order = polynomials.entry_order(table, indices, targets, site_weights(noise, rows))
