@@ -3,7 +3,7 @@
 from . import kernels, models, plot, polynomials
 from ._core.errors import InputError, ModelFailure, UQWarning
 from ._core.tracing import BlackBox, checked
-from .adaptive import two_stage
+from .adaptive import Adapted, fit_adaptive, two_stage
 from .calibration import (
     DRAM,
     HMC,
@@ -68,6 +68,7 @@ from .surrogates import (
     Prediction,
     StochasticKriging,
     Surrogate,
+    Symmetric,
     Validation,
     fit,
     validate,
@@ -82,6 +83,7 @@ __all__ = [
     "PCE",
     "PCK",
     "SMC",
+    "Adapted",
     "AdaptiveMetropolis",
     "Auto",
     "BayesFactors",
@@ -134,6 +136,7 @@ __all__ = [
     "Student",
     "StudentNoise",
     "Surrogate",
+    "Symmetric",
     "TruncatedNormal",
     "UQWarning",
     "Uniform",
@@ -144,6 +147,7 @@ __all__ = [
     "calibrate",
     "checked",
     "fit",
+    "fit_adaptive",
     "kernels",
     "kriging_log_likelihood",
     "load",

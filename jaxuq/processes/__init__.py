@@ -4,7 +4,7 @@ from ._conditioning import Conditioned, Process, condition, independent
 from ._likelihood import kriging_log_likelihood, sk_log_likelihood
 from ._objective import Covariance, Form, Sample, Settings, Trial
 from ._regression import Criterion
-from ._search import refine, search
+from ._search import Found, refine, search
 from ._warps import PowerMap
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Covariance",
     "Criterion",
     "Form",
+    "Found",
     "PowerMap",
     "Process",
     "Sample",

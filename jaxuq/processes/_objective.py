@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import numpy as np
 from jaxtyping import Float
@@ -45,8 +44,11 @@ def least_nugget(count: int) -> float:
     return 1e-15 * count
 
 
+# Not an Equinox module, whose overhead would be a tenth of a search.
 @storable
-class Covariance(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Covariance:
     """The process's correlations, between standardised inputs."""
 
     kernel: kernels.Resolved
@@ -306,12 +308,10 @@ class Trial:
         parts["shares"] = by_share.traces[:width], by_share.products[:width]
         parts["direction"] = moved[-1]
         if waves := self.objective.form.waves:
-            point = np.r_[self.settings["frequencies"], self.settings["strengths"]]
-            sums = waves.slopes(point, z, covariance.envelope(self._u), by_matrix, vector)
-            by_frequency, by_strength = zip(
-                *(np.split(s, [-waves.free]) for s in sums), strict=True
+            features, envelope = self._u[covariance.width :], covariance.envelope(self._u)
+            parts["frequencies"], parts["strengths"] = waves.slopes(
+                covariance.waves, z, features, envelope, by_matrix, vector
             )
-            parts["frequencies"], parts["strengths"] = by_frequency, by_strength
         if covariance.kernel.isotropic:
             parts["lengths"] = traces[:, 0].sum(), products[:, 0].sum(axis=0)
         return parts

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,13 @@ _WINDOW_RUNS = 200
 # Rival optima, which explain the runs as noise or as roughness, cannot match that.
 _CONVINCING = -0.9
 _NO_NUGGET = np.array([-40.0])
+
+
+class Found(NamedTuple):
+    """The outcome of a search, from which a like one can start."""
+
+    form: Form
+    settings: Settings
 
 
 def _searched_runs(count: int, width: int, terms: int) -> int:
@@ -110,13 +118,17 @@ def refine(form: Form, sample: Sample, settings: Settings, most_steps: int = 60)
     return _descend(_feasible(_objective(form, sample, count).at(settings)), most_steps)
 
 
-def search(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
+def search(forms: Sequence[Form], sample: Sample, starts: int, known: Found | None = None) -> Trial:
     """The best settings of the best form. The runs must come in random order.
 
-    Oscillating forms are tried only if the others leave much unexplained.
+    Oscillating forms are tried only if the others leave much unexplained. `known` is the best
+    of those others on the same runs, perhaps with another trend.
     """
     still = [form for form in forms if not (form.oscillating and starts)]
-    trials = [_search_still(still, sample, starts)] if still else []
+    if known and starts:
+        trials = [refine(known.form, sample, known.settings)]
+    else:
+        trials = [_search_still(still, sample, starts)] if still else []
     if not any(map(_is_convincing, trials)):
         trials += _search_waves([f for f in forms if f.oscillating and starts], sample, trials)
     return min(trials, key=_value)
@@ -143,6 +155,8 @@ def _search_waves(forms: list[Form], sample: Sample, rivals: list[Trial]) -> lis
         form = dataclasses.replace(form, waves=waves)
         first = _objective(form, sample, min(count, max(_WAVE_RUNS, 3 * terms)))
         trials.append(_descend(_feasible(first.at(settings)), 6))
+        if _is_convincing(trials[-1]):
+            break
     trials = [_polished(_descend(trial)) for trial in _contenders(trials)] if trials else []
     if count > _WAVE_RUNS and trials:
         trials = [_on_more_runs(min(trials, key=_value), sample, count)]

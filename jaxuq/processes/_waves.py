@@ -5,9 +5,10 @@ cos(a - b) is a product of sines and cosines, so the factor is a product of feat
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -24,7 +25,9 @@ _SLOWEST = 2.0
 
 
 @storable
-class Waves(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Waves:
     frequencies: Float[Array, "q d"]
     # The roots of the shares of the waves, and of the constant.
     amplitudes: Float[Array, " q"]
@@ -55,26 +58,40 @@ class WaveForm(NamedTuple):
 
     def slopes(
         self,
-        point: Float[np.ndarray, " p"],
+        waves: Waves,
         z: Float[np.ndarray, "d n"],
+        features: Float[np.ndarray, "2*q+1 n"],
         envelope: Float[np.ndarray, "n n"],
         weights: Float[np.ndarray, "n n"],
         vector: Float[np.ndarray, " n"],
-    ) -> kernels.PairSums:
-        """For the frequencies and then the strengths. Both matrices are lower triangles."""
+    ) -> tuple[kernels.PairSums, kernels.PairSums]:
+        """For the frequencies and for the strengths. Both matrices are lower triangles."""
+        count, weighted, envelope = len(vector), envelope * weights, envelope + envelope.T
+        pull, push = features @ (weighted + weighted.T), (features * vector) @ envelope
 
-        def features(point: np.ndarray) -> Any:
-            return self.waves(*np.split(point, [-self.free])).features(z)
+        def paired(rows: np.ndarray) -> Float[np.ndarray, "q n"]:
+            return rows.reshape(-1, 2, count).sum(axis=1)
 
-        here, weighted = features(point), envelope * weights
-        envelope = envelope + envelope.T
-        pull, push = here @ weighted + here @ weighted.T, (here * vector) @ envelope
-        traces, products = [], []
-        for step in 1e-30j * np.eye(len(point)):
-            change = features(point + step).imag * 1e30
-            traces.append(2 * np.vdot(change, pull))
-            products.append((change * push + here * ((change * vector) @ envelope)).sum(axis=0))
-        return kernels.PairSums(np.array(traces), np.array(products))
+        # The features' derivatives with respect to their phases.
+        turned = (features[1:].reshape(-1, 2, count)[:, ::-1] * [[-1], [1]]).reshape(-1, count)
+        traces = 2 * paired(turned * pull[1:]) @ z.T
+        moved = [paired(features[1:] * ((turned * (row * vector)) @ envelope)) for row in z]
+        products = paired(turned * push[1:])[:, None] * z[None] + np.stack(moved, axis=1)
+        # A strength raises its own share, and then all shares are scaled to sum to 1.
+        shares = np.asarray(waves.amplitudes)[:, None] ** 2
+        by_trace, by_product = (
+            paired(part[1:]) - shares * part.sum(axis=0)
+            for part in (features * pull, features * push)
+        )
+        if (directions := self.directions) is None:
+            by_frequency = kernels.PairSums(traces.ravel(), products.reshape(-1, count))
+            return by_frequency, kernels.PairSums(by_trace.sum(axis=1), by_product)
+        return (
+            kernels.PairSums(
+                *(np.einsum("qk,qk...->k...", directions, s) for s in (traces, products))
+            ),
+            kernels.PairSums(by_trace.sum()[None], by_product.sum(axis=0)[None]),
+        )
 
 
 def _directions(width: int, count: int) -> Float[np.ndarray, "count d"]:
@@ -157,11 +174,15 @@ def _ring(
     stretches = np.random.default_rng(0).normal(size=(400 if width > 1 else 1, width))
     stretches *= np.linspace(0, 0.8, len(stretches))[:, None]
     best, radii = -np.inf, np.full(width, _SLOWEST)
+    # Weak frequencies say little one by one, so each eighth stands for its like.
+    kept = (power > 2.5) | (np.arange(len(power)) % 8 == 0)
+    strong, squares = power[kept] > 2.5, (candidates[kept] / _STEP) ** 2
+    counts = np.where(strong, 1.0, 8.0)
+    weak = np.average(power, weights=(power <= 2.5) + 1e-12)
+    surplus = counts * (np.where(strong, power[kept], weak) - 1)
     for scale in np.exp(stretches - stretches.mean(axis=1, keepdims=True)):
-        shell = (np.sqrt(candidates**2 @ scale**-2) / _STEP).astype(int)
-        excess, count = (
-            np.convolve(np.bincount(shell, w), [1, 1])[1:] for w in (power - 1, np.ones(len(power)))
-        )
+        shell = np.sqrt(squares @ scale**-2).astype(int)
+        excess, count = (np.convolve(np.bincount(shell, w), [1, 1])[1:] for w in (surplus, counts))
         score = excess / np.sqrt(count + 1) * (np.arange(1, len(count) + 1) * _STEP >= _SLOWEST)
         if score.max() > best:
             best, radii = score.max(), (score.argmax() + 1) * _STEP * scale

@@ -1,7 +1,7 @@
 """Fitting, validating and evaluating surrogates."""
 
 from ._auto import Auto
-from ._base import Fitted, Method, Surrogate
+from ._base import Blendable, Fitted, Method, Surrogate
 from ._blend import Blend
 from ._chaos import PolynomialChaos
 from ._compressed import Compressed, CompressedSurrogate
@@ -10,16 +10,19 @@ from ._elements import MultiElement, Piecewise
 from ._fit import fit
 from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
 from ._metrics import Validation, validate
+from ._nested import beyond_folds
 from ._pce import PCE
 from ._prediction import Prediction
 from ._subject import Subject
-from ._training import in_output_order
+from ._symmetric import Symmetric, Symmetrised
+from ._training import TrainingData, in_output_order, training_data
 
 __all__ = [
     "PCE",
     "PCK",
     "Auto",
     "Blend",
+    "Blendable",
     "Compressed",
     "CompressedSurrogate",
     "Fitted",
@@ -33,10 +36,15 @@ __all__ = [
     "StochasticKriging",
     "Subject",
     "Surrogate",
+    "Symmetric",
+    "Symmetrised",
+    "TrainingData",
     "Validation",
+    "beyond_folds",
     "fit",
     "in_output_order",
     "linearised",
     "output_shape",
+    "training_data",
     "validate",
 ]

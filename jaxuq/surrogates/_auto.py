@@ -14,11 +14,14 @@ from jaxuq.kernels import Exponential, Gaussian, Matern32, Matern52
 
 from ._base import Blendable, Fitted, Fitter, Method
 from ._blend import Blend, blended_variance
+from ._compressed import CompressedFitter, CompressedSurrogate
+from ._elements import MultiElement, Piecewise, PiecewiseFitter
 from ._kriging import PCK, Kriging, StochasticKriging
+from ._nested import beyond_folds
 from ._pce import PCE
 from ._stacking import stacking_weights
 from ._training import TrainingData
-from ._validation import cross_validate, folds, shared_loadings
+from ._validation import HeldOut, Rows, cross_validate, folds, shared_loadings
 
 _MOST_EXACT_RUNS = 3000
 _MOST_INDUCING = 2000
@@ -28,14 +31,19 @@ _MOST_SPARSE_WORK = 4e10
 _EXACT = 1e-17
 # Leave-one-out flatters, so a model that is this much worse even there has no chance.
 _HOPELESS = 4.0
+_CLEARLY = 0.7
+# Elements are not tried below this error, nor on more inputs.
+_SMOOTH, _MOST_CUT_INPUTS = 1e-6, 20
+_FAMILIES = Gaussian, Matern52, Matern32, Exponential
+_ANOVA = tuple(family(form="anova") for family in _FAMILIES)
 
 
 @dataclass(frozen=True)
-class Auto(Method):
-    """The choice when in doubt: a blend of PCE, Kriging and PC-Kriging, by cross-validation.
+class Auto(Blendable):
+    """The choice when in doubt: a blend of PCE, Kriging and their hybrids, by cross-validation.
 
-    It tries warped inputs, a power of the output and a model of the noise, and the result says
-    what it chose. `methods` replaces the candidates with your own.
+    It tries warped inputs, a power of the output, a model of the noise, elements and waves, and
+    the result says what it chose. `methods` replaces the candidates with your own.
     """
 
     methods: Sequence[Method] | None = None
@@ -48,24 +56,67 @@ class Auto(Method):
         for method in self.methods:
             check_type("Each of methods", method, Blendable, "uq.PCE() or uq.Kriging()")
 
-    def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Blend:
+    def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
+        return _AutoFitter(self, data, rng)
+
+    def sketch(self) -> Blendable:
+        given: Any = self.methods
+        return (given[0] if given else MultiElement(Kriging())).sketch()
+
+    def for_elements(self) -> "Auto":
+        given: Any = self.methods or (Kriging(_ANOVA[:3]), PCE(), PCK())
+        return Auto([method.for_elements() for method in given])
+
+    @property
+    def is_cubic(self) -> bool:
+        return self.sketch().is_cubic
+
+
+class _AutoFitter(Fitter):
+    def __init__(self, options: Auto, data: TrainingData, rng: np.random.Generator) -> None:
         splits = list(folds(data, rng))
         fitters: list[Fitter] = []
-        proposals: Any = self.methods or _proposals(data, fitters)
-        with progress_bar("Fitting", 2 * len(self.methods or range(5)), None) as advance:
+        proposals: Any = options.methods or _proposals(data, fitters)
+        with progress_bar("Fitting", 2 * len(options.methods or range(6)), None) as advance:
             for method in proposals:
                 fitters.append(method.fitter(data, rng))
                 advance(1)
             candidates: list[_Candidate] = []
             best: Any = math.inf
+            idle = [] if options.methods else _idle(fitters, data)
             for fitter in sorted(fitters, key=lambda fitter: _hope(fitter, data).sum()):
                 held_out = None
-                if fitter.varying_noise or (_hope(fitter, data) < _HOPELESS * best).any():
+                hopeful = fitter.varying_noise or (_hope(fitter, data) < _HOPELESS * best).any()
+                if hopeful and fitter not in idle:
                     held_out = cross_validate(fitter.predict, splits, data.means)
-                    best = np.minimum(best, _relative(held_out.residuals, data))
-                candidates.append(_Candidate(fitter, fitter.surrogate(held_out), held_out))
+                candidates.append(_Candidate(fitter, model := fitter.surrogate(held_out), held_out))
+                if held_out is not None:
+                    squares = np.mean(held_out.residuals**2, axis=0)
+                    if isinstance(model, Piecewise | CompressedSurrogate):  # edges are not held out
+                        squares += beyond_folds(model, held_out, data)
+                    best = np.minimum(best, _relative(squares, data))
                 advance(1)
-        return _blend(candidates, data, validate)
+        self._blend, self._held_out = _blend(candidates, data)
+        self._members = [c.fitter for m in self._blend.members for c in candidates if c.model is m]
+        self.is_noisy = any(member.is_noisy for member in self._members)
+        self.varying_noise = any(member.varying_noise for member in self._members)
+
+    def _weighted(self, parts: Sequence[np.ndarray]) -> Float[np.ndarray, "n m"]:
+        return (np.asarray(self._blend.weights)[:, None] * np.array(parts)).sum(axis=0)
+
+    def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
+        return self._weighted([member.hopeful_residuals() for member in self._members])
+
+    def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The weights stay, and the variances are those of the first member."""
+        means, variances = zip(*(each.predict(train, test) for each in self._members), strict=True)
+        return self._weighted(means), variances[0]
+
+    def held_out(self, data: TrainingData, rng: np.random.Generator) -> HeldOut:
+        return self._held_out
+
+    def surrogate(self, held_out: HeldOut | None) -> Blend:
+        return self._blend if held_out else self._blend._unvalidated()
 
 
 class _Candidate(NamedTuple):
@@ -74,15 +125,22 @@ class _Candidate(NamedTuple):
     held_out: Any
 
 
-def _relative(residuals: Float[np.ndarray, "h m"], data: TrainingData) -> Any:
+def _relative(squares: Float[np.ndarray, " m"], data: TrainingData) -> Any:
     """For each block of outputs, since a model may suit one alone."""
     block = data.block
     variance = np.bincount(block, data.output_variance)
-    return np.bincount(block, np.mean(residuals**2, axis=0)) / np.where(variance, variance, np.inf)
+    return np.bincount(block, squares) / np.where(variance, variance, np.inf)
 
 
 def _hope(fitter: Fitter, data: TrainingData) -> Any:
-    return _relative(fitter.hopeful_residuals(), data)
+    return _relative(np.mean(fitter.hopeful_residuals() ** 2, axis=0), data)
+
+
+def _idle(fitters: Sequence[Fitter], data: TrainingData) -> list[Fitter]:
+    """Folds do not choose cuts or frequencies afresh, so those must win clearly to take part."""
+    bold = [f for f in fitters if isinstance(f, PiecewiseFitter | CompressedFitter)]
+    best = np.min([_hope(f, data) for f in fitters if f not in bold], axis=0)
+    return [fitter for fitter in bold if not (_hope(fitter, data) < _CLEARLY * best).any()]
 
 
 def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendable]:
@@ -93,9 +151,7 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
         affordable = math.sqrt(_MOST_SPARSE_WORK / (count * blocks))
         inducing = int(np.clip(affordable, 200, _MOST_INDUCING))
     common: dict[str, Any] = {"inducing": inducing, "tolerance": 0.01}
-    families = Gaussian, Matern52, Matern32, Exponential
-    anova = tuple(family(form="anova") for family in families)
-    radial = tuple(family(form="radial") for family in families)
+    anova, radial = _ANOVA, tuple(family(form="radial") for family in _FAMILIES)
     if data.noise is not None or (data.conflicts and len(data.y) >= 2 * count):
         yield StochasticKriging(**common)
         yield StochasticKriging(anova, "ordinary", **common)
@@ -112,20 +168,23 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
     yield PCK(anova[:3], PCE(), optimal=False, warp=False, **common)
     if data.conflicts or fitted[1].is_noisy:
         yield StochasticKriging(anova, "ordinary", **common)
+    width = len(data.inputs.varying)
+    rough = (np.min([_hope(fitter, data) for fitter in fitted], axis=0) > _SMOOTH).any()
+    # A long table of measurements gains nothing for the time that many elements take.
+    if rough and width <= _MOST_CUT_INPUTS and not (inducing and data.inferred):
+        yield MultiElement(Kriging())
 
 
-def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> Blend:
+def _blend(candidates: list[_Candidate], data: TrainingData) -> tuple[Blend, HeldOut]:
     fitters, models, held = zip(*(c for c in candidates if c.held_out is not None), strict=True)
     residuals, fold = np.array([each.residuals for each in held]), held[0].fold
-    # What a member's own error counts beyond the held-out sites: tails and unreached corners.
-    total = np.array([np.ravel(model.output_errors) for model in models]) * data.output_variance
-    unseen = np.maximum(total - data.within - np.mean(residuals**2, axis=1), 0)
+    unseen = np.array([beyond_folds(*pair, data) for pair in zip(models, held, strict=True)])
     noisy = [number for number, fitter in enumerate(fitters) if fitter.varying_noise]
     precision = 1.0
     if len(noisy) == len(fitters):  # a noisy site says less about who is right
         variances = held[0].variances
         precision = (1 + variances / (variances.mean(axis=0) + 1e-300)) ** -0.5
-    block, weights = data.block, np.zeros(total.shape)
+    block, weights = data.block, np.zeros(unseen.shape)
     nested = np.zeros(residuals.shape[1:])
     for number in range(block.max() + 1):
         own = block == number
@@ -152,7 +211,7 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
     # Few runs can tell how large the error is, but hardly where it lies.
     floor = min(20 / len(data.sites), 1) ** 2 * validated * (not noisy)
     output = data.y.reshape(len(data.y), -1).var(axis=0)
-    return Blend(
+    blend = Blend(
         inputs=data.inputs,
         members=tuple(models[number] for number in used),
         weights=weights[used],
@@ -165,5 +224,6 @@ def _blend(candidates: list[_Candidate], data: TrainingData, validate: bool) -> 
         run_count=len(data.y),
         output_names=data.output_names,
         notes=tuple(dict.fromkeys(note for number in used for note in models[number].notes)),
-        **data.errors(squared_error * (1 if validate else np.nan)),
+        **data.errors(squared_error),
     )
+    return blend, held[0]._replace(residuals=nested)

@@ -202,6 +202,10 @@ class Blendable(Method):
         """A quicker method whose errors lie in like places, for choices that take many fits."""
         return self
 
+    def folded(self, inputs: Inputs, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+        """One and the same point for all that this method takes to be equivalent."""
+        return x
+
     def for_elements(self) -> "Blendable":
         """This method with the defaults that suit a piece of a model."""
         return self

@@ -18,6 +18,7 @@ from jaxuq.inputs import Inputs
 
 from ._base import Blendable, Fitted, Fitter, remembered
 from ._expansion import Expansion
+from ._nested import Nested
 from ._prediction import Prediction
 from ._sites import variances_of_rows
 from ._training import TrainingData, default_names
@@ -57,6 +58,12 @@ class Compressed(Blendable):
 
     def sketch(self) -> "Compressed":
         return dataclasses.replace(self, method=self.method.sketch())
+
+    def folded(self, inputs: Inputs, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+        return self.method.folded(inputs, x)
+
+    def for_elements(self) -> "Compressed":
+        return dataclasses.replace(self, method=self.method.for_elements())
 
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
         return CompressedFitter(self, data, rng, shared=False)
@@ -104,22 +111,18 @@ class CompressedFitter(Fitter):
             noise=None if data.noise is None else data.noise @ self._basis.T**2,
             given_block=np.unique(self._owner, return_inverse=True)[1] if shared else None,
         )
-        self._inner = options.method.fitter(self._scores, rng)
-        self.is_noisy, self.varying_noise = self._inner.is_noisy, self._inner.varying_noise
+        fitter = options.method.fitter(self._scores, rng)
+        self._inner = Nested(fitter, self._scores)
+        self.is_noisy, self.varying_noise = fitter.is_noisy, fitter.varying_noise
         self._dropped = data.means - self._offset - self._scores.means @ self._basis
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
-        return self._inner.hopeful_residuals() @ self._basis + self._dropped
+        return self._inner.fitter.hopeful_residuals() @ self._basis + self._dropped
 
     def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
         mean, variance = self._inner.predict(train, test)
         # Where variances lack a factor, the components' own give them their proportions.
         return self._offset + mean @ self._basis, variance @ self._basis**2
-
-    def held_out(self, data: TrainingData, rng: np.random.Generator) -> HeldOut:
-        self._inner_held_out = held = self._inner.held_out(self._scores, rng)
-        residuals = held.residuals @ self._basis + self._dropped[held.sites]
-        return held._replace(residuals=residuals, variances=held.variances @ self._basis**2)
 
     def _unseen_shapes(self) -> Float[np.ndarray, "h m"]:
         """What components lose of runs that did not shape them, which is more than of the rest."""
@@ -136,8 +139,8 @@ class CompressedFitter(Fitter):
 
     def surrogate(self, held_out: HeldOut | None) -> "CompressedSurrogate":
         data, basis, scores = self._data, self._basis, self._scores
-        inner = self._inner.surrogate(held_out and self._inner_held_out)
-        misses = self._inner_held_out.residuals if held_out else self._inner.hopeful_residuals()
+        inner, own = self._inner.surrogate(held_out is not None)
+        misses = own.residuals if own else self._inner.fitter.hopeful_residuals()
         lost = self._unseen_shapes() if held_out else self._dropped
         truncation, spread = np.mean(lost**2, axis=0), np.mean(misses**2, axis=0)
         # The components' errors are correlated, which changes each output's share of them.

@@ -130,9 +130,11 @@ class TrainingData:
         """A handful of runs can agree with a wrong model by luck, in validation too."""
         return self.too_few and len(self.sites) < 10
 
-    def errors(self, squared_error: Float[np.ndarray, " m"]) -> dict[str, Any]:
+    def errors(
+        self, squared_error: Float[np.ndarray, " m"], variance: Any = None
+    ) -> dict[str, Any]:
         """A surrogate's `error` and `output_errors`. A constant output has none."""
-        variance = self.output_variance
+        variance = self.output_variance if variance is None else variance
         each = squared_error / np.where(variance > 0, variance, np.inf)
         pooled = squared_error.sum() / (variance.sum() or np.inf)
         return {"error": pooled, "output_errors": each.reshape(self.y.shape[1:])}

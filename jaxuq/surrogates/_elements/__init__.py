@@ -1,6 +1,6 @@
 """Multi-element surrogates: a partition of the inputs, and a local model in each part."""
 
-from ._method import MultiElement
+from ._method import MultiElement, PiecewiseFitter
 from ._surrogate import Piecewise
 
-__all__ = ["MultiElement", "Piecewise"]
+__all__ = ["MultiElement", "Piecewise", "PiecewiseFitter"]

@@ -20,6 +20,10 @@ _MOST_ELEMENTS = 256
 _WORTHWHILE = 0.7
 # For each term of an edge, the share of a run's place that is expected on the wrong side.
 _MISPLACED = 0.15
+# Edges are sought in the worst parts first, until this many searches in a row have failed.
+_PATIENCE = 4
+# An error below this share of the other elements' is not worth lowering.
+NEGLIGIBLE = 0.1
 
 
 class _Choice(NamedTuple):
@@ -32,39 +36,55 @@ class Splitter:
     """Errors are sums over sites, of squares over the total variance."""
 
     def __init__(self, judge: Blendable, goal: float, width: int) -> None:
-        self._judge, self._goal = judge, goal
+        self._judge, self._goal, self._patience = judge, goal, _PATIENCE
         self._most = np.clip(_CUBIC_RUNS * width, *_CUBIC_LIMITS) if judge.is_cubic else math.inf
+        # The fewest runs of an element beside an edge, and beside a smooth cut.
+        self._least_at_edge, self._least = width + 4, max(8 * width, 12)
 
     def leaves(self, root: Node) -> list[Node]:
-        return self._grow(root, _MOST_ELEMENTS).leaves
+        leaves: list[Node] = []
+        total = 0.0
+        for node in sorted(self._affordable(root, 2), key=self._error, reverse=True):
+            choice = self._grow(node, max(_MOST_ELEMENTS * len(node.own) // len(root.own), 4))
+            leaves, total = leaves + choice.leaves, total + choice.error
+            self._goal = max(self._goal, NEGLIGIBLE * total / len(root.own))
+        return leaves
+
+    def _affordable(self, node: Node, searches: int) -> list[Node]:
+        """Parts that are small enough to fit. Edges are sought for `searches` more levels."""
+        if len(node.rows) <= self._most:
+            return [node]
+        survey = _Survey(node)
+        edges = survey.edges(self._least_at_edge) if searches > 0 else []
+        if (cut := edges[-1] if edges else survey.smooth_cut(self._least)) is None:
+            return [node]
+        searches = 2 if edges else searches - 1
+        return [part for half in node.split(cut) for part in self._affordable(half, searches)]
 
     def _error(self, node: Node) -> float:
-        if len(node.rows) > self._most:
-            return math.inf
         return float(node.misses(self._judge).sum())
 
     def _grow(self, node: Node, room: int) -> _Choice:
-        whole = _Choice([node], self._error(node))
-        width, count = len(node.domain.z), len(node.own)
-        least = width + 4
-        if whole.error <= self._goal * count or count < 2 * least or room < 2:
+        whole, count = _Choice([node], self._error(node)), len(node.own)
+        if whole.error <= self._goal * count or count < 2 * self._least_at_edge or room < 2:
             return whole
-        survey = _Survey(node)
-        options = [self._divided(node, cut, room) for cut in survey.edges(least)]
+        survey, edges = _Survey(node), []
+        if self._patience > 0:
+            edges = survey.edges(self._least_at_edge)
+            self._patience = _PATIENCE if edges else self._patience - 1
+        options = [self._divided(node, cut, room) for cut in edges]
         best = min(options, key=lambda option: option.error, default=whole)
         # An undivided fit is as unsure of an edge's place, and few of its runs show that.
         if min(best.error / _WORTHWHILE, 10 * (best.error - best.misplaced)) < whole.error:
             return best
-        if count < 2 * (least := max(8 * width, 12)) or (cut := survey.smooth_cut(least)) is None:
+        if count < 2 * self._least or (cut := survey.smooth_cut(self._least)) is None:
             return whole
-        hurry = len(node.rows) > self._most / 2
+        hurry, halves = len(node.rows) > self._most / 2, node.split(cut)
         allowed = whole.error * (1.15 if hurry else _WORTHWHILE)
         # A cut that does no harm may let later ones succeed.
-        if math.isfinite(allowed) and sum(map(self._error, survey.halves(cut))) > max(
-            allowed, 0.9 * whole.error
-        ):
+        if sum(map(self._error, halves)) > max(allowed, 0.9 * whole.error):
             return whole
-        halved = self._divided(node, cut, room, survey.halves(cut))
+        halved = self._divided(node, cut, room, halves)
         return halved if halved.error <= allowed else whole
 
     def _divided(
@@ -94,10 +114,6 @@ class _Survey:
         self._z = snapped((z - self._centre[:, None]) / self._spread[:, None])
         self._y = snapped((y - y.mean(axis=0)) / self._size)
         self._plain = scout(self._z[:, :MOST_SCOUTED], self._y[:MOST_SCOUTED])
-        self._halves: dict[int, tuple[Node, Node]] = {}
-
-    def halves(self, cut: Cut) -> tuple[Node, Node]:
-        return self._halves.setdefault(id(cut), self._node.split(cut))
 
     def edges(self, least: int) -> list[Cut]:
         cuts = find_edges(self._z, self._y, self._plain, least)

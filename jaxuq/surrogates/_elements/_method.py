@@ -11,11 +11,12 @@ from jaxuq._core.errors import InputError, check_type
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.design import SobolSequence, sample
 
-from .._base import Blendable, Fitted, Fitter
+from .._base import Blendable, Fitter
 from .._compressed import Compressed, CompressedFitter
+from .._nested import Nested, beyond_folds
 from .._training import MOST_SEPARATE_OUTPUTS, TrainingData
 from .._validation import HeldOut, Rows, shared_loadings
-from ._adaptive import Splitter
+from ._adaptive import NEGLIGIBLE, Splitter
 from ._cuts import Cut, Partition, distinct_cuts
 from ._nodes import Domain, Node
 from ._regular import Splits, check_splits, regular_leaves
@@ -42,8 +43,7 @@ class MultiElement(Blendable):
 
     def __post_init__(self) -> None:
         check_type("method", self.method, Blendable, "uq.PCE() or uq.PCK()")
-        if isinstance(self.method, MultiElement):
-            raise InputError("method is the model of one element, so it cannot be a MultiElement.")
+        self.method.for_elements()
         if self.splits is not None:
             check_splits(self.splits)
         if not (isinstance(self.goal, numbers.Real) and 0 <= self.goal < 1):
@@ -53,8 +53,11 @@ class MultiElement(Blendable):
     def stochastic(self) -> bool:  # type: ignore[override]
         return self.method.stochastic
 
+    def for_elements(self) -> Blendable:
+        raise InputError("method is the model of one element, so it cannot be a MultiElement.")
+
     def sketch(self) -> "MultiElement":
-        return dataclasses.replace(self, method=self.method.sketch())
+        return dataclasses.replace(self, method=self.method.for_elements().sketch())
 
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
         if isinstance(inner := self.method, Compressed):
@@ -72,18 +75,19 @@ class PiecewiseFitter(Fitter):
     def __init__(self, options: MultiElement, data: TrainingData, rng: np.random.Generator) -> None:
         self._data, self._domain = data, Domain(data, rng)
         method, self._notes = options.method.for_elements(), data.notes
+        sketch = method.sketch()
         if options.splits is None:
-            splitter = Splitter(method.sketch(), options.goal, len(self._domain.z))
+            splitter = Splitter(sketch, options.goal, len(self._domain.z))
             self.leaves = splitter.leaves(self._domain.root())
         else:
             self.leaves, notes = regular_leaves(self._domain, options.splits)
             self._notes += notes
-        self._fitters = [leaf.fitter(method) for leaf in self.leaves]
+        fitters = _fitters(self.leaves, sketch, method, options.goal * len(data.sites))
         self._partition = Partition.of([leaf.path for leaf in self.leaves], len(self._domain.z))
-        self._held: list[list[HeldOut]] = [[] for _ in self.leaves]
+        self._inner = list(map(Nested, fitters, (leaf.data for leaf in self.leaves)))
         self._shares = self._site_weights()
-        self.is_noisy = any(fitter.is_noisy for fitter in self._fitters)
-        self.varying_noise = any(fitter.varying_noise for fitter in self._fitters)
+        self.is_noisy = any(fitter.is_noisy for fitter in fitters)
+        self.varying_noise = any(fitter.varying_noise for fitter in fitters)
 
     def _site_weights(self) -> list[Float[np.ndarray, " rows"]]:
         """At a site, only the elements that train on it take part."""
@@ -99,17 +103,15 @@ class PiecewiseFitter(Fitter):
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
         residuals = np.zeros(self._data.means.shape)
-        for leaf, fitter, shares in zip(self.leaves, self._fitters, self._shares, strict=True):
-            residuals[leaf.rows] += shares[:, None] * fitter.hopeful_residuals()
+        for leaf, inner, shares in zip(self.leaves, self._inner, self._shares, strict=True):
+            residuals[leaf.rows] += shares[:, None] * inner.fitter.hopeful_residuals()
         return residuals
 
     def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The cuts stay. `surrogate` counts the doubt about where edges lie."""
         y = self._data.means
         mean, variance = np.zeros((2, *y.shape))
-        for leaf, fitter, shares, held in zip(
-            self.leaves, self._fitters, self._shares, self._held, strict=True
-        ):
+        for leaf, inner, shares in zip(self.leaves, self._inner, self._shares, strict=True):
             known = np.flatnonzero(np.isin(leaf.rows, train))
             new = np.flatnonzero(np.isin(leaf.rows, test) & (shares > 0))
             if not len(new):
@@ -118,8 +120,7 @@ class PiecewiseFitter(Fitter):
             if len(known) < 2:  # the fold took the element's runs, so its neighbours' mean serves
                 own, spread = y[train].mean(axis=0)[None], y[train].var(axis=0)[None]
             else:
-                own, spread = fitter.predict(known, new)
-                held.append(HeldOut(np.full(len(new), len(held)), new, y[sites] - own, spread))
+                own, spread = inner.predict(known, new)
             mean[sites] += shares[new, None] * own
             variance[sites] += shares[new, None] * spread
         return mean[test], variance[test]
@@ -129,13 +130,12 @@ class PiecewiseFitter(Fitter):
         squared_error = np.full(data.means.shape[1], np.nan)
         if held_out is not None:
             squared_error = np.mean(held_out.residuals**2, axis=0) + data.within + self._at_edges()
-        for leaf, fitter, held in zip(self.leaves, self._fitters, self._held, strict=True):
-            own = HeldOut.joined(held) if held_out is not None and held else None
-            elements.append(fitter.surrogate(own))
-            if own is not None:
-                squared_error += (
-                    _in_the_tails(leaf, elements[-1], own) * len(leaf.own) / len(data.sites)
-                )
+        for leaf, inner in zip(self.leaves, self._inner, strict=True):
+            element, own = inner.surrogate(held_out is not None)
+            elements.append(element)
+            if own is not None and _has_a_tail(leaf):
+                share = len(leaf.own) / len(data.sites)
+                squared_error += share * beyond_folds(element, own, leaf.data)
         residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
         return Piecewise(
             inputs=data.inputs,
@@ -173,6 +173,17 @@ class PiecewiseFitter(Fitter):
         return error
 
 
+def _fitters(leaves: list[Node], sketch: Blendable, method: Blendable, goal: float) -> list[Fitter]:
+    """The full method where the error is. Elements that hardly add to it keep their sketch."""
+    errors = np.array([leaf.misses(sketch).sum() for leaf in leaves])
+    order, methods = np.argsort(-errors, kind="stable"), [sketch] * len(leaves)
+    for done, number in enumerate(order):
+        if errors[order[done:]].sum() < max(NEGLIGIBLE * errors[order[:done]].sum(), goal):
+            break
+        methods[number], errors[number] = method, leaves[number].misses(method).sum()
+    return [leaf.fitter(own) for leaf, own in zip(leaves, methods, strict=True)]
+
+
 def _doubt(cut: Cut, z: Float[np.ndarray, "k n"]) -> float:
     """The sum of w (1 - w) for the weight w of a side. A band too thin to be hit is widened."""
     middle = cut.rows.mean(axis=0)
@@ -184,12 +195,7 @@ def _doubt(cut: Cut, z: Float[np.ndarray, "k n"]) -> float:
     return _OVERCONFIDENCE * doubts.sum() / factor
 
 
-def _in_the_tails(
-    leaf: Node, element: Fitted, held_out: HeldOut
-) -> Float[np.ndarray, " m"] | float:
-    """What an element counts beyond its held-out runs, if its box is its shape and has a tail."""
-    bounded = all(np.isfinite(end) for each in element.inputs.marginals for end in each.support)
-    if bounded or any(cut.is_oblique for cut, _ in leaf.path):
-        return 0.0
-    counted = np.ravel(element.output_errors) * leaf.data.output_variance - leaf.data.within
-    return np.maximum(counted - np.mean(held_out.residuals**2, axis=0), 0)
+def _has_a_tail(leaf: Node) -> bool:
+    """Past an oblique cut its box holds points that are not its own, which must not count."""
+    ends = [float(end) for marginal in leaf.data.inputs.marginals for end in marginal.support]
+    return not (np.isfinite(ends).all() or any(cut.is_oblique for cut, _ in leaf.path))

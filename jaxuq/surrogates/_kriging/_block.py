@@ -14,7 +14,7 @@ from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.inputs import is_constant
 from jaxuq.kernels import Oscillating, envelope_of
-from jaxuq.processes import Form, PowerMap, Sample, Settings
+from jaxuq.processes import Form, Found, PowerMap, Sample, Settings
 
 from .._sites import snapped
 from .._terms import MOST_SHARED_TARGETS
@@ -27,13 +27,6 @@ if TYPE_CHECKING:
     from ._methods import KrigingOptions
 
 _FOLD_STEPS = 12
-
-
-class Found(NamedTuple):
-    """The outcome of a search, from which a like one can start."""
-
-    form: Form
-    settings: Settings
 
 
 class BlockFit(NamedTuple):
@@ -99,6 +92,7 @@ class Block:
         noise: Float[np.ndarray, " s"] | None,
         start: Found | None = None,
         forms: list[Form] | None = None,
+        known: Found | None = None,
     ) -> BlockFit:
         """`noise` is the variance of each site's mean, for a typical output of the block."""
         order, (trend, charge, doubt) = np.argsort(self.rank[rows]), proposal
@@ -114,7 +108,7 @@ class Block:
         def find(sample: Sample, start: Found | None) -> processes.Trial:
             if start is None:
                 starts = 0 if self._flat else int(self.options.starts)
-                return processes.search(forms or self.forms, sample, starts)
+                return processes.search(forms or self.forms, sample, starts, known)
             return processes.refine(
                 start.form, sample, start.settings, _FOLD_STEPS * (not self._flat)
             )
@@ -196,7 +190,7 @@ def _best_step(
         return find(sample._replace(trend=sample.trend[:, :size]), found)
 
     # Settings are fitted at a few steps, and each of those is tried on all steps.
-    trials[1] = fitted(1, None)
+    trials[1] = fitted(1, full if full.objective.form.waves else None)
     if count > 3:
         trials[count // 2] = fitted(count // 2, trials[1])
     errors = np.array([trial.errors_by_terms(sample.trend) for trial in trials.values()])

@@ -58,7 +58,14 @@ class KrigingFitter(Fitter):
                     block, _replication(data, outputs), self._trends.plain, trend_for
                 )
             else:
-                fit, noise = block.fit(every, trend_for(None), None), None
+                # An element is sketched first, and the full fit goes on from there.
+                sketch = repr(options.sketch()), number
+                fit, noise = (
+                    block.fit(every, trend_for(None), None, known=data.memo.get(sketch)),
+                    None,
+                )
+                if data.is_element:
+                    data.memo[sketch] = fit.found
             self._blocks.append(block)
             self._fits.append(fit)
             self._noises.append(noise)

@@ -75,9 +75,13 @@ class KrigingOptions(Blendable):
         )
 
     def sketch(self) -> "KrigingOptions":
-        if not isinstance(self.trend, PCE):
-            return self
-        return dataclasses.replace(self, trend="ordinary", optimal=False)
+        changes: dict[str, Any] = {}
+        still = tuple(kernel for kernel in self.kernels if not isinstance(kernel, Oscillating))
+        if 0 < len(still) < len(self.kernels):
+            changes["kernel"] = still
+        if isinstance(self.trend, PCE):
+            changes |= {"trend": "ordinary", "optimal": False}
+        return dataclasses.replace(self, **changes) if changes else self
 
     @property
     def is_cubic(self) -> bool:
