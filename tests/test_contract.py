@@ -22,6 +22,9 @@ METHODS = {
     "PCK": uq.PCK(),
     "stochastic Kriging": uq.StochasticKriging(uq.kernels.Matern52(), "linear"),
     "Auto": uq.Auto(),
+    "elements": uq.MultiElement(uq.Kriging(), splits={"a": 2}),
+    "adaptive elements": uq.MultiElement(uq.PCE()),
+    "compressed": uq.Compressed(uq.PCE()),
 }
 INPUTS = uq.Inputs({"a": uq.Uniform(0, 1), "b": uq.Normal(2, 0.3), "c": uq.LogNormal(1, 0.2)})
 X = uq.sample(INPUTS, 60, uq.LatinHypercube(), key=0)

@@ -9,6 +9,7 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 import jaxuq as uq
 from jaxuq import kernels
 from jaxuq.processes._objective import Form, Objective, Sample
+from jaxuq.processes._waves import WaveForm
 
 RNG = np.random.default_rng(0)
 X, LENGTHS = RNG.normal(size=(30, 3)), np.array([0.8, 1.5, 3.0])
@@ -142,3 +143,14 @@ def test_bad_arguments_are_named():
         uq.kriging_log_likelihood(1.0, X, Y, trend=np.ones((30, 2)))
     with pytest.raises(uq.InputError, match="noise_variance must have shape"):
         uq.sk_log_likelihood(1.0, 1.0, X, Y, Y[:5])
+
+
+@pytest.mark.parametrize(
+    "directions", [None, np.random.default_rng(2).normal(size=(5, X.shape[1]))]
+)
+def test_the_search_gets_exact_gradients_of_waves(directions):
+    waves = WaveForm(2 if directions is None else 1, directions)
+    objective = Objective(Form(kernels.Gaussian(), waves=waves), Sample(X.T, TREND, Y[:, None]))
+    point, way = 0.5 * np.random.default_rng(1).normal(size=(2, len(objective.centre)))
+    change = objective(point + 1e-6 * way).value - objective(point - 1e-6 * way).value
+    assert objective(point).slopes()[0] @ way == pytest.approx(change / 2e-6, abs=1e-6)

@@ -6,23 +6,25 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxuq import polynomials
-from jaxuq.inputs import Inputs
+from jaxuq.surrogates import PCE
 
 _MOST_TERMS = 600
 
 
 def basis_at(
-    terms: Any, inputs: Inputs, runs: int, x: Float[np.ndarray, "n d"]
+    method: PCE, model: Any, runs: int, x: Float[np.ndarray, "n d"]
 ) -> Float[np.ndarray, "n terms"]:
-    """The fitted `terms`, and as many of their neighbours as `runs` could determine."""
-    indices, width = np.asarray(terms.indices), len(inputs)
-    families = polynomials.families(inputs, int(indices.max()) + 3)
-    most = min(runs, _MOST_TERMS)
+    """The fitted terms, and as many of their neighbours as `runs` could determine."""
+    indices, width, most = model.expansion.indices, len(model.inputs), min(runs, _MOST_TERMS)
+    families = polynomials.families(model.inputs, int(indices.max()) + 3)
     for _ in range(3):
         if len(indices) < most:
-            caps, room = np.asarray(families.max_degree), most - len(indices)
-            near = polynomials.neighbours(indices, caps, width, np.ones(width), room)
-            indices = polynomials.union(indices, near)
+            options = np.asarray(families.max_degree), method.max_interaction or width
+            near = polynomials.neighbours(indices, *options, np.ones(width), most - len(indices))
+            allowed = ((1.0 * near) ** method.q).sum(axis=1) ** (1 / method.q) <= (
+                method.degree or 99
+            ) + 1e-9
+            indices = polynomials.union(indices, near[allowed])
     indices = indices[np.argsort(indices.sum(axis=1), kind="stable")[:most]]
     return np.asarray(polynomials.basis(families, np.minimum(indices, families.max_degree), x))
 

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,7 +11,6 @@ from jaxtyping import Float
 from jaxuq._core.errors import (
     InputError,
     ModelFailure,
-    UQWarning,
     check_choice,
     check_count,
     check_type,
@@ -24,12 +22,12 @@ from jaxuq._core.random import Key, generator
 from jaxuq.calibration import Posterior
 from jaxuq.design import MIPT, SobolSequence, sample
 from jaxuq.inputs import Inputs, check_inputs
-from jaxuq.surrogates import PCE, Blendable, Surrogate, beyond_folds, training_data
+from jaxuq.surrogates import PCE, Blendable, Surrogate
 
 from ._adapted import Adapted
 from ._by_basis import basis_at, coherence_optimal, d_optimal
-from ._by_error import Survey
 from ._focus import Focus
+from ._round import Round
 from ._runs import Runs
 
 Criterion = Literal["mepe", "variance", "mipt", "d-optimal", "coherence"]
@@ -75,6 +73,8 @@ def fit_adaptive(
         raise InputError('posterior takes the place of goal, and needs "mepe" or "variance".')
     if (x is None) != (y is None):
         raise InputError("x and y must be given together.")
+    if budget < (least := method.least_runs(len(inputs.varying))) - 2:
+        raise InputError(f"This method needs about {least} runs, and the budget is {budget}.")
     runs = Runs(f, inputs, jit)
     if x is not None:
         runs.adopt(x, y)
@@ -93,40 +93,6 @@ def fit_adaptive(
         raise
 
 
-class _Round:
-    """A fit to the runs so far, and its errors over the region of interest."""
-
-    def __init__(self, study: "_Study", method: Blendable, validate: bool) -> None:
-        runs, inputs, rng = study.runs, study.inputs, np.random.default_rng(study.seed)
-        self.good = good = runs.succeeded
-        with warnings.catch_warnings(action="ignore", category=UQWarning):  # only the last matter
-            self.data = data = training_data(inputs, runs.x[good], runs.y[good], None, True)
-            fitter = method.fitter(data, rng)
-            self.held_out = fitter.held_out(data, rng) if validate else None
-            self.model = fitter.surrogate(self.held_out)
-        self.draws = study.method.folded(inputs, study.draws())
-        self.survey = self.at(study, self.draws)
-        self.misses = np.zeros(len(runs))
-        squares = (fitter.hopeful_residuals() * data.importance) ** 2
-        self.misses[good] = squares.sum(axis=1)[data.site_of_row]
-        masses = np.bincount(data.site_of_row, self.survey.masses()[good]) + 1e-12
-        centred = data.means - np.average(data.means, 0, masses)
-        self.variance = np.average(centred**2, 0, masses) + data.within
-        total = self.variance @ data.importance**2 or math.inf
-        self.hope = np.average(squares.sum(axis=1), 0, masses) / total
-        if (held := self.held_out) is not None:
-            self.squared_error = np.average(held.residuals**2, 0, masses[held.sites]) + data.within
-            self.squared_error += beyond_folds(self.model, held, data)
-
-    def at(self, study: "_Study", draws: Float[np.ndarray, "c d"]) -> Survey:
-        runs = study.method.folded(study.inputs, study.runs.x)
-        return Survey.of(self.model, self.data.importance, draws, runs)
-
-    @property
-    def errors(self) -> dict[str, Any]:
-        return self.data.errors(self.squared_error, self.variance)
-
-
 class _Study:
     def __init__(
         self,
@@ -138,46 +104,52 @@ class _Study:
         rng: np.random.Generator,
         budget: int,
     ) -> None:
-        self.runs, self.inputs, self.method, self.seed = runs, inputs, method, rng.integers(2**31)
+        self._runs, self._inputs, self._method, self._seed = (
+            runs,
+            inputs,
+            method,
+            int(rng.integers(2**31)),
+        )
         self._criterion, self._focus, self._rng, self._budget = criterion, focus, rng, budget
         # What the method refuses about these inputs, it must refuse before any run is spent.
         method.folded(inputs, np.asarray(sample(inputs, 2, key=0)))
 
-    def draws(self) -> Float[np.ndarray, "c d"]:
-        count = 2 ** int(np.clip(math.log2(24 * len(self.runs)), 13, 17))
-        return np.asarray(sample(self.inputs, count, SobolSequence(), key=self._key()))
+    def _round(self, method: Blendable, validate: bool) -> Round:
+        count = 2 ** int(np.clip(math.log2(24 * len(self._runs)), 13, 17))
+        draws = np.asarray(sample(self._inputs, count, SobolSequence(), key=self._key()))
+        return Round(self._runs, method, draws, validate, self._seed)
 
     def _key(self) -> int:
         return int(self._rng.integers(2**31))
 
     def _filling(self, count: int) -> Float[np.ndarray, "_ d"]:
         if not count:
-            return self.runs.x[:0]
+            return self._runs.x[:0]
         if self._criterion == "mipt":
-            design = MIPT(self.runs.x if len(self.runs) else None)
-            points = self.runs.unseen(
-                np.asarray(sample(self.inputs, count, design, key=self._key()))
+            design = MIPT(self._runs.x if len(self._runs) else None)
+            points = self._runs.unseen(
+                np.asarray(sample(self._inputs, count, design, key=self._key()))
             )
             if len(points):
                 return points
         # Discrete inputs repeat themselves, so there are points to spare.
-        many = 4 * (len(self.runs) + count) + 64
-        sequence = np.asarray(sample(self.inputs, many, SobolSequence(), key=int(self.seed)))
-        return self.runs.unseen(sequence)[:count]
+        many = 4 * (len(self._runs) + count) + 64
+        sequence = np.asarray(sample(self._inputs, many, SobolSequence(), key=self._seed))
+        return self._runs.unseen(sequence)[:count]
 
-    def _chosen(self, latest: _Round, count: int) -> Float[np.ndarray, "_ d"]:
+    def _chosen(self, latest: Round, count: int) -> Float[np.ndarray, "_ d"]:
         draws, survey = latest.draws, latest.survey
         if self._criterion in _BY_BASIS:
-            draws, known = draws[: max(8192, 4 * count)], self.runs.x[latest.good]
-            terms, total = latest.model.polynomial(), len(known) + count
-            values = basis_at(terms, self.inputs, total, np.vstack([known, draws]))
+            draws, known = draws[: max(8192, 4 * count)], self._runs.x[latest.good]
+            method: Any = self._method
+            values = basis_at(method, latest.model, len(known) + count, np.vstack([known, draws]))
             at_runs, at_draws = np.split(values, [len(known)])
             if self._criterion == "coherence":
                 return draws[coherence_optimal(at_draws, count, self._rng)]
             return draws[d_optimal(at_runs, at_draws, count)]
         if self._focus is not None:
-            draws = self.method.folded(self.inputs, self._focus.draws(draws, self._rng))
-            survey = latest.at(self, draws)
+            draws = self._method.folded(self._inputs, self._focus.draws(draws, self._rng))
+            survey = latest.at(draws)
         errors = survey.variance
         if self._criterion == "mepe":
             missed = survey.from_misses(latest.misses)
@@ -190,10 +162,11 @@ class _Study:
     def finished(
         self, goal: float | None, batch: int | None, advance: Callable[[int], None]
     ) -> Adapted:
-        runs, budget, focus = self.runs, self._budget, self._focus
-        width, history = len(self.inputs.varying), []
+        runs, budget, focus = self._runs, self._budget, self._focus
+        width, history = len(self._inputs.varying), []
         start = max(8 * width, 0 if goal or focus else budget // 8)
-        start = min(start, max(budget // 2, min(budget, width + 2)))
+        least = max(self._method.least_runs(width), 3)
+        start = min(max(min(start, budget // 2), least, width + 2), budget)
         if self._criterion == "mipt" and not goal:
             start = budget
         runs.run(self._filling(max(start - len(runs), 0)), advance)
@@ -202,19 +175,19 @@ class _Study:
             count, latest = max(min(batch or max(growth, width), budget - len(runs)), 0), None
             if batch is None and 0 < budget - len(runs) - count < count / 3:
                 count = budget - len(runs)
-            if len(np.unique(runs.x[runs.succeeded], axis=0)) >= 3:
+            if len(np.unique(runs.x[runs.succeeded], axis=0)) >= (least if count else 3):
                 careful = not count or focus is not None
-                latest = _Round(self, self.method if careful else self.method.sketch(), careful)
+                latest = self._round(self._method if careful else self._method.sketch(), careful)
                 history.append((len(runs), latest.hope))
                 if goal and not careful and latest.hope < 2 * goal:
-                    latest = _Round(self, self.method, True)
-                met = goal and latest.held_out is not None and latest.errors["error"] <= goal
+                    latest = self._round(self._method, True)
+                met = goal and latest.errors and latest.errors["error"] <= goal
                 if (focus is not None and focus.update(latest.model)) or met:
                     return self._adapted(latest, history, ())
             elif not count or len(runs) >= 3 * start:
                 raise ModelFailure(
                     f"Only {runs.succeeded.sum()} of {len(runs)} runs gave a finite output at "
-                    "distinct points, and a fit needs three."
+                    f"distinct points, and this fit needs {least}."
                 )
             before = len(runs)
             if latest is not None and count and self._criterion != "mipt":
@@ -225,8 +198,8 @@ class _Study:
                 break
         if latest is None:
             raise ModelFailure("The inputs have fewer than three points at which f is finite.")
-        if latest.held_out is None:
-            latest = _Round(self, self.method, True)
+        if not latest.errors:
+            latest = self._round(self._method, True)
         unmet = (
             f"the error is {latest.errors['error']:.2g}, above the goal of {goal:.2g}"
             if goal
@@ -235,14 +208,14 @@ class _Study:
         doubts = (f"After {len(runs)} runs {unmet}.",) if goal or focus else ()
         return self._adapted(latest, history, doubts)
 
-    def _adapted(self, latest: _Round, history: list[Any], doubts: tuple[str, ...]) -> Adapted:
-        runs, good = self.runs, latest.good
+    def _adapted(self, latest: Round, history: list[Any], doubts: tuple[str, ...]) -> Adapted:
+        runs, good = self._runs, latest.good
         if failed := np.count_nonzero(~good):
             doubts += (f"{failed} of {len(runs)} runs were not finite, and are left out.",)
         posterior = self._focus.latest if self._focus else None
         notes = latest.model.notes + doubts + (posterior.notes if posterior else ())
         return Adapted(
-            inputs=self.inputs,
+            inputs=self._inputs,
             base=latest.model,
             x=runs.x[good],
             y=runs.y[good],

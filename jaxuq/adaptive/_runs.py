@@ -12,6 +12,7 @@ from jaxuq._core.errors import InputError
 from jaxuq._core.evaluate import evaluate
 from jaxuq._core.tracing import BlackBox, trace
 from jaxuq.inputs import Inputs, as_rows
+from jaxuq.surrogates import check_support
 
 
 class Runs:
@@ -20,7 +21,7 @@ class Runs:
     def __init__(self, function: Callable[[Any], Any], inputs: Inputs, jit: bool) -> None:
         if not callable(function):
             raise InputError(f"f must be a function, not {type(function).__name__}.")
-        self._inputs, self._function = inputs, function
+        self.inputs, self._function = inputs, function
         self._kernel = trace(function, (len(inputs),), False) if jit else None
         self._x: list[np.ndarray] = []
         self._y: list[np.ndarray] = []
@@ -31,7 +32,7 @@ class Runs:
 
     @property
     def x(self) -> Float[np.ndarray, "n d"]:
-        return np.reshape(self._x, (len(self), len(self._inputs)))
+        return np.reshape(self._x, (len(self), len(self.inputs)))
 
     @property
     def y(self) -> Float[np.ndarray, "n *out"]:
@@ -42,7 +43,8 @@ class Runs:
         return np.array([np.isfinite(output).all() for output in self._y], bool)
 
     def adopt(self, x: Any, y: Any) -> None:
-        x, y = as_rows(x, self._inputs.names)[0], as_floats("y", y)
+        x, y = as_rows(x, self.inputs.names)[0], as_floats("y", y)
+        check_support(self.inputs, x)
         if y.shape[:1] != x.shape[:1]:
             raise InputError(f"y must have one row for each of the {len(x)} of x, not {y.shape}.")
         self._keep(x, y)

@@ -15,7 +15,7 @@ from ._pce import PCE
 from ._prediction import Prediction
 from ._subject import Subject
 from ._symmetric import Symmetric, Symmetrised
-from ._training import TrainingData, in_output_order, training_data
+from ._training import TrainingData, check_support, in_output_order, training_data
 
 __all__ = [
     "PCE",
@@ -41,6 +41,7 @@ __all__ = [
     "TrainingData",
     "Validation",
     "beyond_folds",
+    "check_support",
     "fit",
     "in_output_order",
     "linearised",

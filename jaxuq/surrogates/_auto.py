@@ -32,7 +32,7 @@ _EXACT = 1e-17
 # Leave-one-out flatters, so a model that is this much worse even there has no chance.
 _HOPELESS = 4.0
 _CLEARLY = 0.7
-# Elements are not tried below this error, nor on more inputs.
+# Elements are not tried below this error of the PCE's, nor on more inputs.
 _SMOOTH, _MOST_CUT_INPUTS = 1e-6, 20
 _FAMILIES = Gaussian, Matern52, Matern32, Exponential
 _ANOVA = tuple(family(form="anova") for family in _FAMILIES)
@@ -86,8 +86,8 @@ class _AutoFitter(Fitter):
             idle = [] if options.methods else _idle(fitters, data)
             for fitter in sorted(fitters, key=lambda fitter: _hope(fitter, data).sum()):
                 held_out = None
-                hopeful = fitter.varying_noise or (_hope(fitter, data) < _HOPELESS * best).any()
-                if hopeful and fitter not in idle:
+                hopeful = fitter not in idle and (_hope(fitter, data) < _HOPELESS * best).any()
+                if hopeful or fitter.varying_noise or fitter.has_jumps:
                     held_out = cross_validate(fitter.predict, splits, data.means)
                 candidates.append(_Candidate(fitter, model := fitter.surrogate(held_out), held_out))
                 if held_out is not None:
@@ -169,14 +169,25 @@ def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendab
     if data.conflicts or fitted[1].is_noisy:
         yield StochasticKriging(anova, "ordinary", **common)
     width = len(data.inputs.varying)
-    rough = (np.min([_hope(fitter, data) for fitter in fitted], axis=0) > _SMOOTH).any()
+    rough = (_hope(fitted[0], data) > _SMOOTH).any()
     # A long table of measurements gains nothing for the time that many elements take.
     if rough and width <= _MOST_CUT_INPUTS and not (inducing and data.inferred):
         yield MultiElement(Kriging())
 
 
+def _contenders(candidates: list[_Candidate], data: TrainingData) -> list[_Candidate]:
+    """Every model is unsure where a jump lies, but only one that was cut there counts that."""
+    validated = [c for c in candidates if c.held_out is not None]
+    errors = [_relative(np.mean(c.held_out.residuals**2, axis=0), data) for c in validated]
+    for own, error in zip(validated, errors, strict=True):
+        doubt = _relative(beyond_folds(own.model, own.held_out, data), data)
+        if own.fitter.has_jumps and (error <= np.min(errors, axis=0) + doubt.max()).all():
+            return [own]
+    return validated
+
+
 def _blend(candidates: list[_Candidate], data: TrainingData) -> tuple[Blend, HeldOut]:
-    fitters, models, held = zip(*(c for c in candidates if c.held_out is not None), strict=True)
+    fitters, models, held = zip(*_contenders(candidates, data), strict=True)
     residuals, fold = np.array([each.residuals for each in held]), held[0].fold
     unseen = np.array([beyond_folds(*pair, data) for pair in zip(models, held, strict=True)])
     noisy = [number for number, fitter in enumerate(fitters) if fitter.varying_noise]

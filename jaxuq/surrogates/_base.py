@@ -172,6 +172,7 @@ class Fitter(abc.ABC):
 
     # Whether noise explains much of the error, and whether a model of it found it to vary.
     is_noisy = varying_noise = False
+    has_jumps = False
 
     @abc.abstractmethod
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
@@ -214,3 +215,7 @@ class Blendable(Method):
     def is_cubic(self) -> bool:
         """Whether its time grows with the cube of the runs."""
         return False
+
+    def least_runs(self, width: int) -> int:
+        """The fewest distinct runs that its options allow, for `width` inputs that vary."""
+        return 2

@@ -12,13 +12,13 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, is_traced, typical
-from jaxuq._core.errors import InputError, check_count, check_type
+from jaxuq._core.errors import InputError, check_count
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
 
-from ._base import Blendable, Fitted, Fitter, remembered
+from ._base import Fitted, Fitter, remembered
 from ._expansion import Expansion
-from ._nested import Nested
+from ._nested import Nested, Wrapper
 from ._prediction import Prediction
 from ._sites import variances_of_rows
 from ._training import TrainingData, default_names
@@ -30,37 +30,22 @@ _MOST_RUNS = 4000
 
 
 @dataclass(frozen=True)
-class Compressed(Blendable):
+class Compressed(Wrapper):
     """`method` on the principal components of the outputs: the choice for curves and fields.
 
     It keeps `rank` components, or as many as leave out a share `tolerance` of the variance. What
     is left out counts in `error` and in each prediction's variance.
     """
 
-    method: Blendable
     rank: int | None = None
     tolerance: float = 1e-6
 
     def __post_init__(self) -> None:
-        check_type("method", self.method, Blendable, "uq.PCE() or uq.Kriging()")
+        super().__post_init__()
         if self.rank is not None:
             check_count("rank", self.rank)
         if not (isinstance(self.tolerance, numbers.Real) and 0 <= self.tolerance < 1):
             raise InputError(f"tolerance must lie between 0 and 1, not {self.tolerance!r}.")
-
-    @property
-    def stochastic(self) -> bool:  # type: ignore[override]
-        return self.method.stochastic
-
-    @property
-    def is_cubic(self) -> bool:
-        return self.method.is_cubic
-
-    def sketch(self) -> "Compressed":
-        return dataclasses.replace(self, method=self.method.sketch())
-
-    def folded(self, inputs: Inputs, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
-        return self.method.folded(inputs, x)
 
     def for_elements(self) -> "Compressed":
         return dataclasses.replace(self, method=self.method.for_elements())
@@ -114,6 +99,7 @@ class CompressedFitter(Fitter):
         fitter = options.method.fitter(self._scores, rng)
         self._inner = Nested(fitter, self._scores)
         self.is_noisy, self.varying_noise = fitter.is_noisy, fitter.varying_noise
+        self.has_jumps = fitter.has_jumps
         self._dropped = data.means - self._offset - self._scores.means @ self._basis
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:

@@ -1,11 +1,42 @@
-"""A fitter inside another, which is validated by the folds of the outer one."""
+"""A method inside another, which is validated by the folds of the outer one."""
+
+import dataclasses
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float
 
-from ._base import Fitted, Fitter
+from jaxuq._core.errors import check_type
+from jaxuq.inputs import Inputs
+
+from ._base import Blendable, Fitted, Fitter
 from ._training import TrainingData
 from ._validation import HeldOut, Rows
+
+
+@dataclasses.dataclass(frozen=True)
+class Wrapper(Blendable):
+    method: Blendable
+
+    def __post_init__(self) -> None:
+        check_type("method", self.method, Blendable, "uq.PCE() or uq.Kriging()")
+
+    @property
+    def stochastic(self) -> bool:  # type: ignore[override]
+        return self.method.stochastic
+
+    @property
+    def is_cubic(self) -> bool:
+        return self.method.is_cubic
+
+    def least_runs(self, width: int) -> int:
+        return self.method.least_runs(width)
+
+    def sketch(self) -> Self:
+        return dataclasses.replace(self, method=self.method.sketch())
+
+    def folded(self, inputs: Inputs, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+        return self.method.folded(inputs, x)
 
 
 class Nested:

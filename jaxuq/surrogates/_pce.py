@@ -41,6 +41,11 @@ class PCE(Blendable):
         check_choice("solver", self.solver, ["lar", "omp", "ols", None])
         check_choice("criterion", self.criterion, ["loo", "bic"])
 
+    def least_runs(self, width: int) -> int:
+        if self.solver != "ols" or self.degree is None:
+            return 2
+        return len(polynomials.multi_indices(width, self.degree, self.q, self.max_interaction)) + 2
+
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> "_ChaosFitter":
         if data.noise is not None:
             raise InputError(

@@ -15,12 +15,12 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, backend, is_traced, same_tree
-from jaxuq._core.errors import InputError, UQWarning, check_type
+from jaxuq._core.errors import InputError, UQWarning
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
 
 from ._base import Blendable, Fitted, Fitter
-from ._nested import Nested, beyond_folds
+from ._nested import Nested, Wrapper, beyond_folds
 from ._prediction import Prediction
 from ._training import TrainingData, training_data
 from ._validation import HeldOut, Rows
@@ -29,18 +29,17 @@ _MOST_GROUPS = 4
 
 
 @dataclass(frozen=True)
-class Symmetric(Blendable):
+class Symmetric(Wrapper):
     """`method` for a model that cannot tell its `groups` of inputs apart, such as two traps.
 
     Each group is a name or a sequence of names. Every run then also stands for those with its
     groups in any other order, and predictions are exactly symmetric.
     """
 
-    method: Blendable
     groups: Sequence[str | Sequence[str]]
 
     def __post_init__(self) -> None:
-        check_type("method", self.method, Blendable, "uq.PCE() or uq.Kriging()")
+        super().__post_init__()
         listed = isinstance(self.groups, list | tuple) and 2 <= len(self.groups) <= _MOST_GROUPS
         names = [name for group in self._groups for name in group] if listed else []
         if not names or len(set(map(len, self._groups))) > 1 or len(set(names)) < len(names):
@@ -52,10 +51,6 @@ class Symmetric(Blendable):
     @property
     def _groups(self) -> list[list[str]]:
         return [np.ravel(group).tolist() for group in self.groups]
-
-    @property
-    def stochastic(self) -> bool:  # type: ignore[override]
-        return self.method.stochastic
 
     def _columns(self, inputs: Inputs) -> Int[np.ndarray, "groups size"]:
         for first, *others in zip(*self._groups, strict=True):
@@ -79,9 +74,6 @@ class Symmetric(Blendable):
         order = np.argsort(folded[:, columns[:, 0]], axis=1, kind="stable")
         folded[:, columns] = np.take_along_axis(folded[:, columns], order[..., None], 1)
         return folded
-
-    def sketch(self) -> "Symmetric":
-        return dataclasses.replace(self, method=self.method.sketch())
 
     def for_elements(self) -> Blendable:
         raise InputError("An element is not symmetric. Use Symmetric(MultiElement(...), groups).")

@@ -216,7 +216,7 @@ def training_data(
             noise_variance = in_output_order(noise_variance, labels)
         noise = _as_noise(noise_variance, outputs)
     if inputs is not None:
-        _check_support(inputs, rows)
+        check_support(inputs, rows)
     flat = outputs.reshape(len(rows), -1)
     for name, values in ("x", rows), ("y", flat):
         if (largest := abs(values).max()) > 1e100 or 0 < largest < 1e-100:
@@ -294,7 +294,7 @@ def default_names(count: int) -> tuple[str, ...]:
     return ("y",) if count == 1 else tuple(f"y{i + 1}" for i in range(count))
 
 
-def _check_support(inputs: Inputs, x: Float[np.ndarray, "n d"]) -> None:
+def check_support(inputs: Inputs, x: Float[np.ndarray, "n d"]) -> None:
     for name, marginal, column in zip(inputs.names, inputs.marginals, x.T, strict=True):
         low, high = map(float, marginal.support)
         # Room for numbers that were rounded on their way through a table.

@@ -35,11 +35,11 @@ class _Choice(NamedTuple):
 class Splitter:
     """Errors are sums over sites, of squares over the total variance."""
 
-    def __init__(self, judge: Blendable, goal: float, width: int) -> None:
+    def __init__(self, judge: Blendable, goal: float, width: int, least: int) -> None:
         self._judge, self._goal, self._patience = judge, goal, _PATIENCE
         self._most = np.clip(_CUBIC_RUNS * width, *_CUBIC_LIMITS) if judge.is_cubic else math.inf
         # The fewest runs of an element beside an edge, and beside a smooth cut.
-        self._least_at_edge, self._least = width + 4, max(8 * width, 12)
+        self._least_at_edge, self._least = least, max(8 * width, 12, 3 * least // 2)
 
     def leaves(self, root: Node) -> list[Node]:
         leaves: list[Node] = []
@@ -66,7 +66,9 @@ class Splitter:
 
     def _grow(self, node: Node, room: int) -> _Choice:
         whole, count = _Choice([node], self._error(node)), len(node.own)
-        if whole.error <= self._goal * count or count < 2 * self._least_at_edge or room < 2:
+        # A warp can hide a jump in the gap between two runs, so the whole is always searched.
+        enough = self._goal * count
+        if (node.path and whole.error <= enough) or count < 2 * self._least_at_edge or room < 2:
             return whole
         survey, edges = _Survey(node), []
         if self._patience > 0:
@@ -75,9 +77,10 @@ class Splitter:
         options = [self._divided(node, cut, room) for cut in edges]
         best = min(options, key=lambda option: option.error, default=whole)
         # An undivided fit is as unsure of an edge's place, and few of its runs show that.
-        if min(best.error / _WORTHWHILE, 10 * (best.error - best.misplaced)) < whole.error:
+        bar = max(whole.error, 10 * enough * any(cut.kind == "jump" for cut in edges))
+        if min(best.error / _WORTHWHILE, 10 * (best.error - best.misplaced)) < bar:
             return best
-        if count < 2 * self._least or (cut := survey.smooth_cut(self._least)) is None:
+        if whole.error <= enough or (cut := survey.smooth_cut(self._least)) is None:
             return whole
         hurry, halves = len(node.rows) > self._most / 2, node.split(cut)
         allowed = whole.error * (1.15 if hurry else _WORTHWHILE)
@@ -91,7 +94,7 @@ class Splitter:
         self, node: Node, cut: Cut, room: int, halves: tuple[Node, Node] | None = None
     ) -> _Choice:
         below, above = halves or node.split(cut)
-        if min(len(below.own), len(above.own)) < 2:
+        if min(len(below.own), len(above.own)) < self._least_at_edge:
             return _Choice([node], math.inf)
         share = int(np.clip(round(room * len(below.own) / len(node.own)), 1, room - 1))
         first = self._grow(below, share)

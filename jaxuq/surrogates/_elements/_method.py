@@ -7,13 +7,13 @@ from dataclasses import KW_ONLY, dataclass
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.errors import InputError, check_type
+from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.design import SobolSequence, sample
 
 from .._base import Blendable, Fitter
 from .._compressed import Compressed, CompressedFitter
-from .._nested import Nested, beyond_folds
+from .._nested import Nested, Wrapper, beyond_folds
 from .._training import MOST_SEPARATE_OUTPUTS, TrainingData
 from .._validation import HeldOut, Rows, shared_loadings
 from ._adaptive import NEGLIGIBLE, Splitter
@@ -28,7 +28,7 @@ _OVERCONFIDENCE = 1.5
 
 
 @dataclass(frozen=True)
-class MultiElement(Blendable):
+class MultiElement(Wrapper):
     """`method` in each part of a partition: the choice for kinks, jumps and many runs.
 
     By default it cuts along kinks and jumps, and then where the error is, until that is under
@@ -36,22 +36,17 @@ class MultiElement(Blendable):
     each input, for the most influential few, by name, or in all.
     """
 
-    method: Blendable
     splits: Splits | None = None
     _: KW_ONLY
     goal: float = 1e-7
 
     def __post_init__(self) -> None:
-        check_type("method", self.method, Blendable, "uq.PCE() or uq.PCK()")
+        super().__post_init__()
         self.method.for_elements()
         if self.splits is not None:
             check_splits(self.splits)
         if not (isinstance(self.goal, numbers.Real) and 0 <= self.goal < 1):
             raise InputError(f"goal must be an error between 0 and 1, not {self.goal!r}.")
-
-    @property
-    def stochastic(self) -> bool:  # type: ignore[override]
-        return self.method.stochastic
 
     def for_elements(self) -> Blendable:
         raise InputError("method is the model of one element, so it cannot be a MultiElement.")
@@ -75,17 +70,19 @@ class PiecewiseFitter(Fitter):
     def __init__(self, options: MultiElement, data: TrainingData, rng: np.random.Generator) -> None:
         self._data, self._domain = data, Domain(data, rng)
         method, self._notes = options.method.for_elements(), data.notes
-        sketch = method.sketch()
+        sketch, width = method.sketch(), len(self._domain.z)
+        least = max(method.least_runs(width), 2 * width + 2, 6)
         if options.splits is None:
-            splitter = Splitter(sketch, options.goal, len(self._domain.z))
+            splitter = Splitter(sketch, options.goal, width, least)
             self.leaves = splitter.leaves(self._domain.root())
         else:
-            self.leaves, notes = regular_leaves(self._domain, options.splits)
+            self.leaves, notes = regular_leaves(self._domain, options.splits, least)
             self._notes += notes
         fitters = _fitters(self.leaves, sketch, method, options.goal * len(data.sites))
         self._partition = Partition.of([leaf.path for leaf in self.leaves], len(self._domain.z))
         self._inner = list(map(Nested, fitters, (leaf.data for leaf in self.leaves)))
         self._shares = self._site_weights()
+        self.has_jumps = any(cut.kind == "jump" for leaf in self.leaves for cut, _ in leaf.path)
         self.is_noisy = any(fitter.is_noisy for fitter in fitters)
         self.varying_noise = any(fitter.varying_noise for fitter in fitters)
 

@@ -70,7 +70,9 @@ def _shared_out(cells: int, columns: list[int], influence: np.ndarray) -> dict[i
     return counts
 
 
-def regular_leaves(domain: Domain, splits: Splits) -> tuple[list[Node], tuple[str, ...]]:
+def regular_leaves(
+    domain: Domain, splits: Splits, least: int
+) -> tuple[list[Node], tuple[str, ...]]:
     inputs, borders, cells = domain.data.inputs, [], 1
     for column, count in _counts(domain, splits):
         x = np.repeat(domain.data.sites[:1], count - 1, axis=0)
@@ -78,7 +80,6 @@ def regular_leaves(domain: Domain, splits: Splits) -> tuple[list[Node], tuple[st
         axis = domain.coordinates.columns.tolist().index(column)
         borders.append((axis, np.unique(snapped(domain.coordinates(x)[axis]))))
         cells *= count
-    least = max(2 * len(domain.z) + 2, 6)
     leaves = _divide(domain.root(), borders, least)
     if len(leaves) == cells:
         return leaves, ()

@@ -95,7 +95,7 @@ def _at_all(stack: Stack, weights: Float[Array, "e n"], z: Array, total: Any) ->
 def _sum(loop: Any, partition: Partition, stacks: tuple[Stack, ...], z: Array) -> Array:
     weights = jnp.asarray(partition.weights(z))
     total = jnp.zeros(jax.eval_shape(_values, stacks[0], 0, z).shape)
-    for stack in stacks:
+    for stack in stacks if len(total) else ():
         total = loop(stack, weights[stack.elements], z, total)
     # No element covers a point that is not a number.
     return total + 0 * z.sum(axis=0)[:, None]

@@ -87,6 +87,11 @@ class KrigingOptions(Blendable):
     def is_cubic(self) -> bool:
         return self.inducing is None
 
+    def least_runs(self, width: int) -> int:
+        if isinstance(self.trend, PCE):
+            return self.trend.least_runs(width)
+        return math.comb(width + 2, 2) + 2 if self.trend == "quadratic" else width + 3
+
     def centres(self, sites: int) -> int:
         return min(int(self.inducing or sites), sites)
 
