@@ -7,7 +7,7 @@ from importlib.metadata import version
 
 import jax
 
-from . import accuracy, analyses, auto, calibration, kriging, pce, stochastic, tds
+from . import accuracy, analyses, auto, calibration, elements, kriging, pce, stochastic, tds
 
 GROUPS = (
     pce.GROUPS
@@ -18,6 +18,7 @@ GROUPS = (
     | stochastic.GROUPS
     | calibration.GROUPS
     | tds.GROUPS
+    | elements.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):

@@ -33,6 +33,11 @@ def timed(function, budget=1.5):
     return Timing(first, statistics.median(times), result)
 
 
+def clocked(function):
+    start = time.perf_counter()
+    return function(), time.perf_counter() - start
+
+
 def relative_error(predicted, y):
     return float(np.mean((np.reshape(predicted, y.shape) - y) ** 2) / y.var())
 

@@ -1,7 +1,6 @@
 """The desorption solver, the thesis's experiments, and trap identification."""
 
 import itertools
-import time
 import warnings
 
 import jax
@@ -12,18 +11,13 @@ import jaxuq as uq
 from jaxuq.models import tds
 
 from . import tds_cases as cases
-from .harness import compare, comparison_header, data_file, header, row, timed
+from .harness import clocked, compare, comparison_header, data_file, header, row, timed
 from .tds_cases import BOX, TEMPERATURES, two_traps
 from .tds_peer import converged_flux, odeint_flux
 
 
 def gaps(curves, truths):
     return np.abs(np.subtract(curves, truths)).max(axis=-1) / np.max(truths, axis=-1)
-
-
-def clocked(function):
-    start = time.perf_counter()
-    return function(), time.perf_counter() - start
 
 
 def solver():

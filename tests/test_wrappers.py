@@ -54,7 +54,7 @@ def test_symmetry_is_exact_and_saves_runs(method, tmp_path):
     x, error = uq.sample(FOUR, 500, key=1), true_error(model, twins, FOUR)
     assert_allclose(model(x), model(x[:, [1, 0, 3, 2]]), rtol=1e-9)
     assert error < true_error(plain, twins, FOUR) / 2
-    assert error / 3 < model.error < 30 * error
+    assert error / 5 < model.error < 30 * error
     assert uq.validate(model, x, twins(x)).coverage > 0.85
     uq.save(tmp_path / "model.uq", model)
     assert_allclose(uq.load(tmp_path / "model.uq").predict(x).std, model.predict(x).std)

@@ -95,6 +95,9 @@ class Surrogate(eqx.Module):
         values = evaluate(kernel, points.reshape(math.prod(batch), points.shape[-1]))
         return jax.tree.map(lambda part: _on_device(part.reshape(batch + part.shape[1:])), values)
 
+    # Equinox's own makes each method a pytree, which walks every element at every lookup.
+    __getattribute__ = object.__getattribute__
+
     # By identity, since jax.jit(model) hashes its argument and arrays have no hash.
     def __hash__(self) -> int:
         return id(self)
