@@ -9,7 +9,7 @@ from jaxtyping import Float, Int
 from jaxuq import processes
 
 from .._validation import principal_parts
-from ._cuts import Cut
+from ._cuts import Cut, Kind
 from ._scout import MOST_SCOUTED, misses, scout
 from ._separation import across, separating
 from ._steps import PROMISING, axis_scans, soft_steps
@@ -93,16 +93,18 @@ class _Sides:
         # Two processes also beat one on a smooth model that varies unevenly, but not at the cut.
         band = order[: max(int(count ** (1 - 1 / len(self.z)) * 1.5), 4)][: count // 4 + 2]
         chance = 1.5 * len(cut.powers) * math.log(count) / count * cut.is_oblique
-        if not (
-            own.sum() < whole.sum() * math.exp(-chance)
-            and own[band].sum() < _AT_EDGE * whole[band].sum()
-        ):
-            return None
         apart = ((residuals[1] - residuals[0]) ** 2).sum(axis=1)[order]
         step = apart[: 2 * len(cut.powers)].mean()
-        return cut._replace(
-            kind="jump" if step > 0.2 * apart[: count // 3].mean() else "kink", step=step
-        )
+        kind: Kind = "jump" if step > 0.2 * apart[: count // 3].mean() else "kink"
+        # A surface of many terms can follow a steep slope, and gain a little by that.
+        most = _AT_EDGE * min(6 / len(cut.powers), 1)
+        if not (
+            own.sum() < whole.sum() * math.exp(-chance)
+            and own[band].sum() < most * whole[band].sum()
+            and (kind == "kink" or step > 9 * own[band].mean())
+        ):
+            return None
+        return cut._replace(kind=kind, step=step)
 
 
 def _nearest(heights: Float[np.ndarray, " n"], most: int) -> Int[np.ndarray, " _"]:

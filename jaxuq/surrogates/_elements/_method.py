@@ -175,7 +175,7 @@ def _fitters(leaves: list[Node], sketch: Blendable, method: Blendable, goal: flo
     errors = np.array([leaf.misses(sketch).sum() for leaf in leaves])
     order, methods = np.argsort(-errors, kind="stable"), [sketch] * len(leaves)
     for done, number in enumerate(order):
-        if errors[order[done:]].sum() < max(NEGLIGIBLE * errors[order[:done]].sum(), goal):
+        if done and errors[order[done:]].sum() < max(NEGLIGIBLE * errors[order[:done]].sum(), goal):
             break
         methods[number], errors[number] = method, leaves[number].misses(method).sum()
     return [leaf.fitter(own) for leaf, own in zip(leaves, methods, strict=True)]

@@ -1,6 +1,7 @@
 """From runs that are labelled by side to the simplest surface between them, and its doubt."""
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -63,7 +64,7 @@ def separating(
     if cut := next(filter(None, (across(z, above, axis) for axis in axes)), None):
         return cut
 
-    def signed(axes: list[int], degree: int) -> np.ndarray:
+    def signed(axes: list[int], degree: int, z: Any = z, above: Any = above) -> np.ndarray:
         terms = monomials(z, factors_of(powers_of(axes, len(z), degree)))
         return np.asarray(terms) * np.where(above, 1, -1)
 
@@ -75,8 +76,27 @@ def separating(
             fewer = [other for other in kept if other != axis]
             if fewer and (found := _widest_margin(signed(fewer, degree))) is not None:
                 kept, inside = fewer, found
-        return Cut(powers_of(kept, len(z), degree), _plausible(signed(kept, degree), inside))
+        walls = signed(kept, degree)
+        if degree > 1:  # a curved surface could return in a corner that holds no run
+            more = np.hstack([walls, signed(kept, degree, *_hinterland(z, above, kept))])
+            if (found := _widest_margin(more)) is not None:
+                walls, inside = more, found
+        return Cut(powers_of(kept, len(z), degree), _plausible(walls, inside))
     return None
+
+
+def _hinterland(
+    z: Float[np.ndarray, "k n"], above: Bool[np.ndarray, " n"], axes: list[int]
+) -> tuple[Float[np.ndarray, "k p"], Bool[np.ndarray, " p"]]:
+    """Points around the runs' box whose many nearest runs all lie on one side, and that side."""
+    from scipy.spatial import KDTree
+
+    shares = np.random.default_rng(0).beta(0.3, 0.3, (len(z), 1000))
+    points = z.min(axis=1)[:, None] + np.ptp(z, axis=1)[:, None] * shares
+    count = min(8 * len(axes), len(above))
+    sides = above[KDTree(z[axes].T).query(points[axes].T, count)[1]]
+    sure = sides.all(axis=1) | ~sides.any(axis=1)
+    return points[:, sure], sides[sure, 0]
 
 
 def _plausible(
