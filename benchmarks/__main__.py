@@ -7,10 +7,22 @@ from importlib.metadata import version
 
 import jax
 
-from . import accuracy, analyses, auto, calibration, elements, kriging, pce, stochastic, tds
+from . import (
+    accuracy,
+    analyses,
+    auto,
+    calibration,
+    elements,
+    kriging,
+    pce,
+    quadrature,
+    stochastic,
+    tds,
+)
 
 GROUPS = (
     pce.GROUPS
+    | quadrature.GROUPS
     | analyses.GROUPS
     | accuracy.GROUPS
     | kriging.GROUPS

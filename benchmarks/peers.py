@@ -28,14 +28,19 @@ def distribution(inputs):
     return ot.JointDistribution([marginal(m) for m in inputs.marginals])
 
 
-def sparse_pce(inputs, x, y, degree, solver):
-    """OpenTURNS' quickest sparse fit, by "OMP" or "LARS" with a Cholesky factorisation."""
+def total_degree(inputs, degree):
+    """OpenTURNS' basis, and how many of its terms reach up to `degree`."""
     families = [
         ot.LegendreFactory() if isinstance(m, uq.Uniform) else ot.HermiteFactory()
         for m in inputs.marginals
     ]
     basis = ot.OrthogonalProductPolynomialFactory(families)
-    size = basis.getEnumerateFunction().getBasisSizeFromTotalDegree(degree)
+    return basis, basis.getEnumerateFunction().getBasisSizeFromTotalDegree(degree)
+
+
+def sparse_pce(inputs, x, y, degree, solver):
+    """OpenTURNS' quickest sparse fit, by "OMP" or "LARS" with a Cholesky factorisation."""
+    basis, size = total_degree(inputs, degree)
     algorithm = experimental.SparseExpansion(
         x, y[:, None], distribution(inputs), basis, size, "Cholesky"
     )

@@ -22,7 +22,7 @@ METHODS = {
     "PCK": uq.PCK(),
     "stochastic Kriging": uq.StochasticKriging(uq.kernels.Matern52(), "linear"),
     "Auto": uq.Auto(),
-    "elements": uq.MultiElement(uq.Kriging(), splits={"a": 2}),
+    "elements": uq.MultiElement(uq.Kriging(), splits=2),
     "adaptive elements": uq.MultiElement(uq.PCE()),
     "compressed": uq.Compressed(uq.PCE()),
 }

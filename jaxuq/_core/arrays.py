@@ -16,6 +16,9 @@ from .errors import InputError
 Array: TypeAlias = jax.Array | np.ndarray
 Scalar: TypeAlias = float | Array
 
+# The imaginary part of f(x + i t) over t is the derivative, to rounding, for so small a t.
+COMPLEX_STEP = 1e-30
+
 
 class _Backend:
     """The functions of an array module and of its special-function module, as one namespace."""

@@ -56,6 +56,9 @@ class Matern32(Resolved):
     def decay(self, h: np.ndarray) -> Any:
         return 1 / (1 + h)
 
+    def stiffness(self, h: Distances) -> Any:
+        return 1 / (1 + h) ** 2
+
 
 @storable
 @register_static
@@ -79,6 +82,9 @@ class Matern52(Resolved):
         above /= below
         return above
 
+    def stiffness(self, h: Distances) -> Any:
+        return (3 + h * (6 + 2 * h)) / (3 + h * (3 + h)) ** 2
+
 
 @storable
 @register_static
@@ -91,4 +97,7 @@ class Gaussian(Resolved):
         return 1.0, h * h
 
     def decay(self, h: np.ndarray) -> Any:
+        return 2.0
+
+    def stiffness(self, h: Distances) -> Any:
         return 2.0

@@ -84,6 +84,13 @@ class Resolved(Kernel):
     def decay(self, h: Float[np.ndarray, "*pairs"]) -> Any:
         """Minus the derivative of the correlation's logarithm, over `h`. Finite at 0."""
 
+    def stiffness(self, h: Distances) -> Any:
+        """Minus the second derivative of the correlation's logarithm; None if that is unknown.
+
+        A process has slopes only if it is finite at 0.
+        """
+        return None
+
     @property
     def name(self) -> str:
         return type(self).__name__

@@ -3,6 +3,7 @@
 from ._basis import basis, factors_of, products
 from ._evidence import probable_terms
 from ._families import Families, families, is_skewed
+from ._grids import Batch, Grid, grid, grid_size, masses, project
 from ._indices import check_truncation, multi_indices, neighbours, positions, union
 from ._least_squares import Columns, inverse_factor, leverages, solve
 from ._scoring import Criterion
@@ -11,9 +12,11 @@ from ._selection import Probes, Selection, Selector, entry_order
 from ._shares import orthonormal_form, partial_variances
 
 __all__ = [
+    "Batch",
     "Columns",
     "Criterion",
     "Families",
+    "Grid",
     "Probes",
     "Search",
     "Selection",
@@ -23,9 +26,12 @@ __all__ = [
     "entry_order",
     "factors_of",
     "families",
+    "grid",
+    "grid_size",
     "inverse_factor",
     "is_skewed",
     "leverages",
+    "masses",
     "multi_indices",
     "neighbours",
     "orthonormal_form",
@@ -33,6 +39,7 @@ __all__ = [
     "positions",
     "probable_terms",
     "products",
+    "project",
     "solve",
     "union",
 ]

@@ -52,6 +52,13 @@ class Families(eqx.Module):
                 z = xp.where(np.array(self.squashed)[:, None], squashed, z)
         return (z - self.shift[:, None]) * (1 / self.scale[:, None])
 
+    def points(self, z: Float[np.ndarray, "d n"]) -> Float[np.ndarray, "n d"]:
+        """The inverse of `germs`."""
+        x, squashed, logged = z.T * self.scale + self.shift, list(self.squashed), list(self.logged)
+        x[:, squashed] = self.centre[squashed] + self.spread[squashed] * np.sinh(x[:, squashed])
+        x[:, logged] = np.exp(x[:, logged])
+        return np.asarray(x)
+
     def germs_along(self, column: int, values: Float[np.ndarray, " n"]) -> Float[np.ndarray, "d n"]:
         """Germs at these values of one input. The other inputs' germs are 0."""
         x = np.ones((len(values), len(self.kinds)))

@@ -70,13 +70,13 @@ def truncated(
 
 
 @functools.cache
-def _key_weights(width: int) -> Int[np.ndarray, " d"]:
+def key_weights(width: int) -> Int[np.ndarray, " d"]:
     return np.random.default_rng(0).integers(2**63, size=width)
 
 
 def keys(indices: Int[np.ndarray, "terms d"]) -> Int[np.ndarray, " terms"]:
     """A 64-bit hash of each term. It is linear, so a neighbour's key is one addition away."""
-    return indices @ _key_weights(indices.shape[1])
+    return indices @ key_weights(indices.shape[1])
 
 
 def union(*sets: Int[np.ndarray, "_ d"]) -> Int[np.ndarray, "terms d"]:
@@ -112,7 +112,7 @@ def neighbours(
     orders = order[:, None, None] + (moved > 0) - (chosen > 0)[:, :, None]
     valid = (moved >= 0) & (moved <= caps[:, None]) & (orders > 0) & (orders <= max_interaction)
     source, column, step = np.nonzero(valid)
-    reached = keys(chosen)[source] + _key_weights(len(caps))[column] * steps[step]
+    reached = keys(chosen)[source] + key_weights(len(caps))[column] * steps[step]
     _, first, count = np.unique(reached, return_index=True, return_counts=True)
     price = (chosen @ cost)[source[first]] + steps[step[first]] * cost[column[first]]
     inputs = orders[valid][first]

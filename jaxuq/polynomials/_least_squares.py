@@ -67,10 +67,8 @@ def solve(
     block: Int[Array, " m"],
     y: Float[Array, "n m"],
 ) -> Solution:
-    """Fit output j on the terms of `factors[block[j]]`. The first term must be the constant."""
+    """Fit output j on the terms of `factors[block[j]]`."""
     xp = backend(factors, y)
-    # Without its offset, a constant output gets coefficients of exactly zero.
-    offset, y = y[:1], y - y[:1]
     coefficients: Any = np.zeros((len(factors[0]), y.shape[1]))
     # Solving again for the residual recovers the digits that the normal equations lose.
     for _ in range(2):
@@ -82,5 +80,4 @@ def solve(
         (y[rows] - part.T @ coefficients, leverages(factors, part)) for rows, part in columns()
     ]
     residuals, leverage = (xp.concatenate(pieces) for pieces in zip(*parts, strict=True))
-    coefficients = xp.concatenate([coefficients[:1] + offset, coefficients[1:]])
     return Solution(coefficients, residuals, leverage[:, block])

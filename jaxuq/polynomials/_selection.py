@@ -59,6 +59,7 @@ class Selector:
     dimension: int  # how many inputs vary
     criterion: Criterion
     weights: Float[np.ndarray, " n"]  # of the runs, with mean 1
+    stride: int = 1  # one row in so many holds a value, and those in between hold its slopes
 
     @property
     def runs(self) -> int:
@@ -167,7 +168,8 @@ class Selector:
 
     @functools.cached_property
     def _plausible(self) -> tuple[Float[np.ndarray, "r 1"], Float[np.ndarray, "r 1"]]:
-        centred = self.targets - self.targets.mean(axis=1, keepdims=True)
+        values = self.targets[:, :: self.stride]
+        centred = values - values.mean(axis=1, keepdims=True)
         margin = np.ptp(centred, axis=1, keepdims=True) / 4
         low, high = centred.min(axis=1, keepdims=True), centred.max(axis=1, keepdims=True)
         return low - margin, high + margin
@@ -191,7 +193,8 @@ class Selector:
         if self.probes is not None:
             # Where dependent inputs can go but no run went, so many terms would swing wildly. A
             # pull toward a plane stops that, for a squared bias under a tenth of the error.
-            pull = 0.3 * math.sqrt(math.exp(sparse.score) / self.targets.var(axis=1).sum())
+            variance = self.targets[:, :: self.stride].var(axis=1).sum()
+            pull = 0.3 * math.sqrt(math.exp(sparse.score) / variance)
             probed = np.hstack([products(table, factors_of(candidates)) for table in self.probes])
             anchors = math.sqrt(pull * self.runs) * curvature_root(
                 probed, candidates.sum(axis=1) == 1

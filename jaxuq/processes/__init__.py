@@ -1,6 +1,6 @@
 """Gaussian processes on plain arrays: likelihoods, the search for settings, and conditioning."""
 
-from ._conditioning import Conditioned, Process, condition, independent
+from ._conditioning import Conditioned, Process, condition, condition_on_slopes, independent
 from ._likelihood import kriging_log_likelihood, sk_log_likelihood
 from ._objective import Covariance, Form, Sample, Settings, Trial
 from ._regression import Criterion
@@ -19,6 +19,7 @@ __all__ = [
     "Settings",
     "Trial",
     "condition",
+    "condition_on_slopes",
     "independent",
     "kriging_log_likelihood",
     "refine",

@@ -1,7 +1,7 @@
 """A process with fixed settings, given the runs: exactly, or through inducing points."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +14,7 @@ from jaxuq._core.arrays import Array, backend, bucket, is_traced, pad
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cholesky, invert_lower, solve_lower
 
+from . import _slopes
 from ._objective import Covariance, least_nugget
 from ._regression import Regression
 
@@ -45,9 +46,16 @@ class Process(eqx.Module):
     whitener: tuple[Float[Array, "band _"], ...]
     doubt: tuple[tuple[Float[Array, "q band"], ...], Float[Array, "q p"]]
     jitter: Float[Array, ""]
+    # If centres have slopes: along which inputs, and what turns each row to units of those.
+    slopes: tuple[_slopes.Along, Float[Array, " c"]] | None = None
 
     def correlations(self, z: Float[Array, "d n"]) -> Float[Array, "n c"]:
-        return self.covariance.between(self.covariance.place(z), self.centres)
+        u = self.covariance.place(z)
+        if self.slopes is None:
+            return self.covariance.between(u, self.centres)
+        along, speeds = self.slopes
+        k = _slopes.with_slopes(self.covariance, u, self.centres, along)
+        return k[:, : len(speeds)] * speeds[None]
 
     def mean(self, k: Float[Array, "n c"], f: Float[Array, "n p"]) -> Float[Array, "n m"]:
         return k @ self.weights + f @ self.coefficients
@@ -83,9 +91,11 @@ class Process(eqx.Module):
                 "whitener": tuple(pad(pad(b, stop, 1), rows) for b, _, rows, stop in bands),
                 "doubt": (by_centre, pad(pad(by_term, terms, 1), rank)),
             }
+        per_site = len(self.weights) // self.centres.shape[1]
         return dataclasses.replace(
             self,
-            centres=pad(self.centres, size, 1),
+            slopes=self.slopes and (self.slopes[0], pad(self.slopes[1], size)),
+            centres=pad(self.centres, -(-size // per_site), 1),
             weights=pad(self.weights, size),
             coefficients=pad(self.coefficients, terms),
             **variance,
@@ -137,12 +147,10 @@ def condition(
     u = covariance.place(z)
     if inducing < len(y):
         return _through_centres(covariance, u, trend, y, noise, inducing)
-    factor, jitter = _factor(covariance, u, noise)
+    factor, jitter = _factor(covariance.lower_triangle(u), lambda jitter: 1 + jitter + noise)
     fit = Regression.of(factor, trend, y)
-    whitener, weights = invert_lower(factor), fit.unwhiten(fit.residuals)
-    doubt = _by_band(-fit.q.T), invert_lower(fit.r.T)
-    process = Process(covariance, u, weights, fit.coefficients, _bands(whitener), doubt, jitter)
-    xp = backend(factor, trend)
+    process, whitener = _exact(covariance, u, fit, jitter)
+    xp, weights = backend(factor, trend), process.weights
     inverse = xp.einsum("ij,ij->j", whitener, whitener)
     precision = xp.maximum(inverse - (fit.unwhiten(fit.q) ** 2).sum(axis=1), 1e-15 * inverse)
     misfit = (fit.residuals**2).sum(axis=0)
@@ -151,10 +159,61 @@ def condition(
     )
 
 
-def _factor(covariance: Covariance, u: Any, noise: Any) -> tuple[Float[Array, "n n"], Any]:
-    lower = covariance.lower_triangle(u)
+def condition_on_slopes(
+    covariance: Covariance,
+    z: Float[Array, "d n"],
+    trend: Float[Array, "rows p"],
+    y: Float[Array, "rows m"],
+    nuggets: tuple[Any, Any],
+    along: _slopes.Along,
+) -> Conditioned:
+    """Each run has a row for its value and then its slopes, which are left out together.
+
+    `nuggets` are those of the values and of the slopes.
+    """
+    xp, per_site, count = backend(covariance, z, trend, nuggets), 1 + len(along), z.shape[1]
+    matrix = _slopes.matrix(covariance, z, along)
+    prior = matrix.diagonal()
+    factor, jitter = _factor(
+        matrix,
+        lambda jitter: prior + _slopes.row_noise(prior, per_site, *(jitter + n for n in nuggets)),
+    )
+    fit = Regression.of(factor, trend, y)
+    process, whitener = _exact(covariance, covariance.place(z), fit, jitter)
+    speeds = xp.vstack([np.ones(count), xp.asarray(_slopes.speeds(covariance, z))[along]]).T.ravel()
+
+    def within_runs(rows: Array) -> Float[Array, "n per_site per_site"]:
+        rows = rows.reshape(len(rows), count, per_site).swapaxes(0, 1)
+        return rows.swapaxes(1, 2) @ rows
+
+    inverse = within_runs(whitener)
+    precision = inverse * (1 + 1e-13 * np.eye(per_site)[None]) - within_runs(fit.unwhiten(fit.q).T)
+    # The first row of each run's covariance, given the others.
+    first = xp.linalg.inv(precision)[:, 0]
+    left_out = (first[..., None] * process.weights.reshape(count, per_site, -1)).sum(axis=1)
+    return Conditioned(
+        dataclasses.replace(process, slopes=(along, speeds)),
+        (fit.residuals**2).sum(axis=0),
+        fit.freedom("reml"),
+        left_out,
+        xp.maximum(first[:, 0], 1 / inverse[:, 0, 0]),
+    )
+
+
+def _exact(
+    covariance: Covariance, u: Array, fit: Regression, jitter: Any
+) -> tuple[Process, Float[Array, "n n"]]:
+    whitener, weights = invert_lower(fit.factor), fit.unwhiten(fit.residuals)
+    doubt = _by_band(-fit.q.T), invert_lower(fit.r.T)
+    return Process(
+        covariance, u, weights, fit.coefficients, _bands(whitener), doubt, jitter
+    ), whitener
+
+
+def _factor(lower: Array, diagonal: Callable[[Any], Any]) -> tuple[Float[Array, "n n"], Any]:
+    """With the least jitter that allows it, of which `diagonal` is a function."""
     for jitter in least_nugget(len(lower)) * 10.0 ** np.arange(5):
-        factor = cholesky(lower, 1 + jitter + noise)
+        factor = cholesky(lower, diagonal(jitter))
         if is_traced(factor) or np.isfinite(factor[-1, -1]):
             return factor, np.asarray(jitter)
     raise InputError(
@@ -168,7 +227,9 @@ def _through_centres(
 ) -> Conditioned:
     """The projected process (Seeger et al., 2003): ridge regression on whitened correlations."""
     xp, centres = backend(covariance, u, trend, noise), u[:, :count]
-    factor, jitter = _factor(covariance, centres, np.zeros(count))
+    factor, jitter = _factor(
+        covariance.lower_triangle(centres), lambda jitter: np.full(count, 1 + jitter)
+    )
     whitener, step = invert_lower(factor), 2**23 // count
 
     def features(rows: slice) -> Array:

@@ -13,10 +13,11 @@ from jaxtyping import Float
 
 from jaxuq import kernels
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import HOST, Array, backend
+from jaxuq._core.arrays import HOST, Array, backend, pad
 from jaxuq._core.linalg import cholesky, inverse_from, solve_lower
 from jaxuq._core.optimise import Vector
 
+from . import _slopes
 from ._regression import Criterion, LeftOut, Regression
 from ._warps import PowerMap, warp_slopes, warped
 from ._waves import WaveForm, Waves
@@ -34,6 +35,7 @@ PRIORS = {
     "frequencies": (0.0, 300.0),
     "strengths": (0.0, 5.0),
     "nugget": (-15.0, 30.0),
+    "slope_noise": (0.0, 10.0),  # the slopes' nugget, over that of the values
     "variance": (0.0, 10.0),
     "power": (0.0, 1.0),
 }
@@ -124,6 +126,8 @@ class Form:
     # The search turns a wish for waves into `waves`, once it has seen the runs' spectrum.
     oscillating: kernels.Oscillating | None = None
     waves: WaveForm | None = None
+    # If given, each run of the sample is followed by a row, at the same point, for each slope.
+    along: _slopes.Along | None = None
 
     def sizes(self, sample: Sample) -> dict[str, int]:
         width = len(sample.z)
@@ -135,6 +139,7 @@ class Form:
             "direction": width * self.oblique,
             **(self.waves.sizes(width) if self.waves else {}),
             "nugget": 1,
+            "slope_noise": int(self.along is not None),
             # Without a known noise to compare it with, the best variance has a closed form.
             "variance": int(sample.noise is not None),
             "power": int(self.power_step > 0),
@@ -198,10 +203,15 @@ class Trial:
             if tame := self.output_map.is_tame():
                 y = np.asarray(self.output_map.forward(y) * objective.unit)
         self._u = np.asarray(self.covariance.place(z))
-        self._lower: Any = like._lower if like else self.covariance.lower_triangle(self._u)
+        self._lower: Any = like._lower if like else self._matrix()
         variance = math.exp(settings["variance"][0]) if "variance" in settings else None
         self._noise = np.zeros(len(y)) if noise is None else noise / variance
-        diagonal = 1 + least_nugget(len(y)) + self.nugget + self._noise
+        least = least_nugget(len(y))
+        diagonal = 1 + least + self.nugget + self._noise
+        if form.along is not None:
+            self.slope_nugget = self.nugget * math.exp(min(settings["slope_noise"][0], 100))
+            prior, shares = np.diag(self._lower), (least + self.nugget, least + self.slope_nugget)
+            diagonal = prior + _slopes.row_noise(prior, 1 + len(form.along), *shares)
         with np.errstate(all="ignore"):
             self.fit = Regression.of(cholesky(self._lower, diagonal), trend, y)
             self.variance = variance or float(self.fit.best_variance(form.criterion)) + 1e-30
@@ -211,6 +221,15 @@ class Trial:
                 deviance = float(self.fit.deviance(form.criterion, self.variance))
         charge = (((point - objective.centre) / objective.spread) ** 2).sum() / 2
         self.value = float(deviance + charge) if np.isfinite(deviance) and tame else math.inf
+
+    def _matrix(self) -> Array:
+        if (along := self.objective.form.along) is None:
+            return self.covariance.lower_triangle(self._u)
+        z = self.objective.sample.z
+        # A part of a sample may end among the slopes of a run.
+        return _slopes.matrix(self.covariance, z[:, :: 1 + len(along)], along)[
+            : len(z.T), : len(z.T)
+        ]
 
     @functools.cached_property
     def left_out(self) -> LeftOut:
@@ -263,8 +282,11 @@ class Trial:
             by_variance = float(fit.variance_slope(form.criterion, self.variance))
         # For each setting: twice the slope, and the change of the matrix times `vector`.
         vector, diagonal = weights.sum(axis=1), np.diag(by_matrix)
-        parts = self._by_covariance(by_matrix, vector)
-        parts["nugget"] = self.nugget * diagonal.sum(), self.nugget * vector
+        if form.along is None:
+            parts = self._by_covariance(by_matrix, vector)
+            parts["nugget"] = self.nugget * diagonal.sum(), self.nugget * vector
+        else:
+            parts = self._by_sloped_covariance(form.along, by_matrix, vector)
         outputs = fit.factor @ fit.residuals.sum(axis=1)
         parts["variance"] = by_variance - diagonal @ self._noise, outputs - self._noise * vector
         if self.output_map is not None:
@@ -282,6 +304,25 @@ class Trial:
             changes -= np.outer(total, total @ changes) / (total @ total + 1e-300)
         information = changes.T @ changes / (2 * self.variance * columns)
         return gradient, information + np.diag(objective.spread**-2)
+
+    def _by_sloped_covariance(
+        self, along: _slopes.Along, by_matrix: np.ndarray, vector: Any
+    ) -> dict[str, tuple[Any, Any]]:
+        count, per_site, diagonal = len(vector), 1 + len(along), np.diag(by_matrix)
+        z = self.objective.sample.z[:, ::per_site]
+        size, lower = z.shape[1] * per_site, np.tril(by_matrix, -1)
+        weights = lower + lower.T
+        # The slopes' noise grows with their variance.
+        np.fill_diagonal(weights, diagonal * (1 + least_nugget(count) + self.slope_nugget))
+        whole: Any = pad(pad(weights, size), size, 1), pad(vector, size)
+        sums = _slopes.setting_sums(self.covariance, z, along, *whole)
+        parts = {name: (traces, products[:, :count]) for name, (traces, products) in sums.items()}
+        if self.covariance.kernel.isotropic:
+            parts["lengths"] = tuple(part.sum(axis=0) for part in parts["lengths"])
+        for name, of_values in ("nugget", self.nugget), ("slope_noise", 0.0):
+            noise = _slopes.row_noise(np.diag(self._lower), per_site, of_values, self.slope_nugget)
+            parts[name] = diagonal @ noise, noise * vector
+        return parts
 
     def _by_covariance(self, by_matrix: np.ndarray, vector: Any) -> dict[str, tuple[Any, Any]]:
         covariance: Any = self.covariance

@@ -33,10 +33,12 @@ class Found(NamedTuple):
     settings: Settings
 
 
-def _searched_runs(count: int, width: int, terms: int) -> int:
+def _searched_runs(form: Form, sample: Sample) -> int:
     """How many runs the settings are fitted to."""
-    affordable = min(_MOST_RUNS, math.isqrt(int(_MOST_WORK / max(width, 1))))
-    return min(count, max(affordable, 3 * terms, 200))
+    affordable = min(_MOST_RUNS, math.isqrt(int(_MOST_WORK / max(len(sample.z), 1))))
+    if form.along is not None:  # rows of slopes, whose cost does not grow with the inputs
+        affordable = max(_MOST_RUNS, 4 * (1 + len(form.along)))
+    return min(len(sample.y), max(affordable, 3 * sample.trend.shape[1], 200))
 
 
 def _objective(form: Form, sample: Sample, count: int) -> Objective:
@@ -114,7 +116,7 @@ def _value(trial: Trial) -> float:
 
 def refine(form: Form, sample: Sample, settings: Settings, most_steps: int = 60) -> Trial:
     """From settings that are nearly right. The runs must come in random order."""
-    count = _searched_runs(len(sample.y), len(sample.z), sample.trend.shape[1])
+    count = _searched_runs(form, sample)
     return _descend(_feasible(_objective(form, sample, count).at(settings)), most_steps)
 
 
@@ -139,9 +141,9 @@ def _is_convincing(trial: Trial) -> bool:
 
 
 def _search_waves(forms: list[Form], sample: Sample, rivals: list[Trial]) -> list[Trial]:
-    width, terms = len(sample.z), sample.trend.shape[1]
-    count, trials = _searched_runs(len(sample.y), width, terms), []
+    terms, count, trials = sample.trend.shape[1], 0, []
     for form in forms:
+        count = _searched_runs(form, sample)
         form = dataclasses.replace(form, warp=False, oblique=False)
         assert form.oscillating
         objective = _objective(form, sample, count)
@@ -190,7 +192,7 @@ def _search_still(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
     plain = [dataclasses.replace(form, warp=False, oblique=False) for form in forms]
     width, terms = len(sample.z), sample.trend.shape[1]
     enough = max(64, 8 * sum(plain[0].sizes(sample).values()), 3 * terms)
-    counts = [_searched_runs(len(sample.y), width, terms)]
+    counts = [_searched_runs(plain[0], sample)]
     while counts[0] > 2 * enough:
         counts.insert(0, max(counts[0] // 4, enough))
     if not starts:  # there is nothing to fit

@@ -13,6 +13,7 @@ from ._metrics import Validation, validate
 from ._nested import beyond_folds
 from ._pce import PCE
 from ._prediction import Prediction
+from ._projection import Projection
 from ._subject import Subject
 from ._symmetric import Symmetric, Symmetrised
 from ._training import TrainingData, check_support, in_output_order, training_data
@@ -33,6 +34,7 @@ __all__ = [
     "Piecewise",
     "PolynomialChaos",
     "Prediction",
+    "Projection",
     "StochasticKriging",
     "Subject",
     "Surrogate",

@@ -20,6 +20,7 @@ from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq.inputs import Inputs, as_points
 
 from ._expansion import Expansion
+from ._gradients import as_gradients
 from ._prediction import Prediction
 from ._training import TrainingData, as_outputs
 from ._validation import HeldOut, Rows, cross_validate, folds
@@ -155,6 +156,15 @@ class Fitted(Surrogate):
             )
         return y.reshape(rows, -1)
 
+    def _new_gradients(self, gradients: Any, rows: int, needed: bool) -> Any:
+        if needed != (gradients is not None):
+            raise InputError(
+                f"This model was fitted {'with' if needed else 'without'} gradients, so use "
+                f"refit(y{', gradients=g' * needed}) on the model that fit returned."
+            )
+        shape = rows, *self.output_errors.shape
+        return as_gradients(gradients, shape, self.inputs.names) if needed else None
+
     def _unvalidated(self, **changes: Any) -> Self:
         unknown = np.full(self.output_errors.shape, np.nan)
         return dataclasses.replace(self, error=np.float64("nan"), output_errors=unknown, **changes)  # type: ignore[call-arg]
@@ -165,6 +175,10 @@ class Method(abc.ABC):
 
     # Whether repeated rows are meant to have different outputs.
     stochastic: ClassVar[bool] = False
+    # `fit` refuses gradients unless this says that they are used.
+    uses_gradients: ClassVar[bool] = False
+    # Whether it chose the runs itself, so that rows which differ at all are different points.
+    sets_points: ClassVar[bool] = False
 
     @abc.abstractmethod
     def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Fitted: ...

@@ -19,19 +19,20 @@ from jaxuq.inputs import Inputs
 from ._base import Fitted, remembered
 from ._expansion import Expansion, Projector, Scatter, term_values
 from ._prediction import Prediction
+from ._quadrature import Quadrature
 from ._region import Region
 
 
 @storable
 class PolynomialChaos(Fitted):
-    """What `fit(PCE(), ...)` returns."""
+    """What `fit` returns for `PCE` and `Projection`."""
 
     inputs: Inputs
     expansion: Expansion
     error: Any
     output_errors: Float[Array, "*out"]
     region: Region
-    projector: Projector
+    projector: Projector | Quadrature
     scatter: Scatter
     # The error that validation found beyond `scatter.error`, over the output's variance.
     unseen: Float[Array, " m"]
@@ -51,11 +52,12 @@ class PolynomialChaos(Fitted):
     def polynomial(self) -> Expansion:
         return self.expansion
 
-    def refit(self, y: Float[Array, "n *out"]) -> "PolynomialChaos":
+    def refit(self, y: Float[Array, "n *out"], gradients: Any = None) -> "PolynomialChaos":
         """The same terms fitted to new outputs at the same runs; fit for jit, vmap and grad."""
         rows = self._new_outputs(y, len(self.projector.site_of_row))
         shaped = rows.reshape(len(rows), *self.output_errors.shape)
-        expansion, scatter, *_ = self.projector.fit(self.expansion, shaped)
+        gradients = self._new_gradients(gradients, len(rows), self.projector.steps is not None)
+        expansion, scatter, *_ = self.projector.fit(self.expansion, shaped, gradients)
         return self._unvalidated(expansion=expansion, scatter=scatter)
 
     def astype(self, dtype: Any) -> "PolynomialChaos":
@@ -95,10 +97,7 @@ class PolynomialChaos(Fitted):
     @remembered
     def prediction_kernel(self) -> Kernel:
         size, scatter = bucket(len(self.coefficients)), self.scatter
-        factors = tuple(
-            pad(pad(factor, size), bucket(factor.shape[1]), 1)
-            for factor in self.projector.inverse_factors
-        )
+        leverages = self.projector.leverages(self.expansion, size)
         error = backend(self.scatter).maximum(
             scatter.error + self.unseen * scatter.output, scatter.residual
         )
@@ -106,14 +105,15 @@ class PolynomialChaos(Fitted):
         # and like the terms that were left out it grows toward the edges, as leverage does.
         per_leverage = error + (error - scatter.residual) / scatter.leverage
         variances = per_leverage, scatter.residual + scatter.within
-        parts = factors, self.projector.block, variances, self.loadings, self.region
+        parts = leverages, variances, self.loadings, self.region
         return Partial(_prediction, *self._padded(), *parts)
 
     def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
         return self.region.outside(x)
 
     def _terms(self) -> str:
-        return f"{len(self.indices)} terms up to degree {self.indices.sum(axis=1).max()}"
+        source = "" if self.projector.steps is None else ", from values and gradients"
+        return f"{len(self.indices)} terms up to degree {self.indices.sum(axis=1).max()}{source}"
 
     def describe(self) -> str:
         return f"PCE of {self._terms()}"
@@ -142,8 +142,7 @@ def _prediction(
     families: polynomials.Families,
     factors: Int[Array, "order terms"],
     coefficients: Float[Array, "terms *out"],
-    inverse_factors: tuple[Float[Array, "terms _"], ...],
-    block: Int[Array, " m"],
+    leverages: Kernel,
     variances: tuple[Float[Array, " m"], ...],
     loadings: Float[Array, "m rank"],
     region: Region,
@@ -154,5 +153,5 @@ def _prediction(
     if families.limits is not None:  # the mean runs straight, but the doubt is the polynomial's
         values = term_values(families.unlimited(), factors, x, coefficients.dtype)
     per_leverage, noise = (part[None] for part in variances)
-    variance = per_leverage * polynomials.leverages(inverse_factors, values)[:, block]
+    variance = per_leverage * leverages(values)
     return Prediction.of(mean, variance, noise, loadings, mean.shape[1:], region.outside(x))

@@ -36,6 +36,8 @@ class PCE(Blendable):
     max_interaction: int | None = None
     criterion: Literal["loo", "bic"] = "loo"
 
+    uses_gradients = True
+
     def __post_init__(self) -> None:
         polynomials.check_truncation(self.degree, self.q, self.max_interaction)
         check_choice("solver", self.solver, ["lar", "omp", "ols", None])
@@ -88,7 +90,7 @@ class _ChaosFitter(Fitter):
         return mean, variance
 
     def surrogate(self, held_out: HeldOut | None) -> PolynomialChaos:
-        data, ((expansion, scatter, residuals, _), projector, selections, tail_error) = (
+        data, ((expansion, scatter, residuals, *_), projector, selections, tail_error) = (
             self._data,
             self._choice,
         )
@@ -102,7 +104,7 @@ class _ChaosFitter(Fitter):
         return PolynomialChaos(
             inputs=data.inputs,
             expansion=expansion,
-            region=_with_levels(data, expansion),
+            region=with_levels(data, expansion),
             projector=projector,
             scatter=scatter,
             unseen=unseen,
@@ -114,7 +116,7 @@ class _ChaosFitter(Fitter):
         )
 
 
-def _with_levels(data: TrainingData, expansion: Expansion) -> Region:
+def with_levels(data: TrainingData, expansion: Expansion) -> Region:
     """A polynomial that needs every level of a column has nothing left to check it in between."""
     degrees, marginals = expansion.indices.max(axis=0), data.inputs.marginals
     spent = [

@@ -37,6 +37,16 @@ class Region(eqx.Module):
         )
         return dataclasses.replace(self, levels=levels)
 
+    def covering(self, inputs: Inputs) -> "Region":
+        """Widened to all but the far tails of the inputs, for a fit that integrates over them."""
+        tail = _FALSE_ALARM / (2 * len(inputs))
+        far = inputs.from_uniform(np.tile([[tail], [1 - tail]], len(inputs)))
+        ends = np.array([marginal.support for marginal in inputs.marginals], float).T
+        low, high = np.where(np.isfinite(ends), ends, far)
+        return dataclasses.replace(
+            self, low=np.minimum(self.low, low), high=np.maximum(self.high, high)
+        )
+
     def outside(self, x: Float[Array, "n d"]) -> Bool[Array, " n"]:
         inside = ((x >= self.low[None]) & (x <= self.high[None])).all(axis=-1)
         for column, values in self.levels:

@@ -1,6 +1,7 @@
 """Gathering rows that coincide, or nearly."""
 
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -21,6 +22,15 @@ def site_means(
     # A second pass makes equal rows give back their exact value.
     deviations = values - backend(means).asarray(means)[site_of_row]
     return means + segment_sum(deviations * shares, site_of_row, count) / rows
+
+
+def site_slopes(
+    gradients: Float[Array, "n d m"] | None, site_of_row: Int[Array, " n"], count: int
+) -> Any:
+    if gradients is None:
+        return None
+    means = site_means(gradients.reshape(len(gradients), -1), site_of_row, count)
+    return means.reshape(count, *gradients.shape[1:])
 
 
 def variances_of_rows(
@@ -48,6 +58,12 @@ def unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
         column = compressed_scale(np.sort(x[:, index])).forward(x[:, index], HOST)[0]
         columns[index] = (column - column.min()) / np.ptp(column)
     return columns.T
+
+
+def rank_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
+    """Columns on [0, 1], with their distinct values evenly spaced."""
+    ranks = np.transpose([np.unique(column, return_inverse=True)[1] for column in x.T])
+    return ranks / np.maximum(ranks.max(axis=0), 1)
 
 
 def _continuous_columns(unit: Float[np.ndarray, "n d"]) -> int:

@@ -96,15 +96,20 @@ class _Doubt:
     """The squared uncertainty of a fit's bend, with the omitted degrees of one input counted."""
 
     def __init__(self, fit: Fit, families: polynomials.Families, projector: Projector) -> None:
-        terms, scatter, residuals, _ = fit
+        terms, scatter, _, _, residuals = fit
         self.coefficients = np.reshape(terms.coefficients, (len(terms.indices), -1))
         self.error = np.asarray(scatter.error)
         self._terms, self._families, self._projector = terms, families, projector
         self._step = len(residuals) // _MOST_RUNS + 1
-        self.germs = np.asarray(families.germs(projector.sites[:: self._step]))
-        self._residuals = np.asarray(residuals)[:: self._step]
-        self._table = np.asarray(families.table(self.germs))
-        self._values = np.asarray(polynomials.products(self._table, terms.factors))
+        some, steps = slice(None, None, self._step), projector.steps
+        x, by_site = projector.sites[some], (len(projector.sites), -1, len(self.error))
+        self.germs = np.asarray(families.germs(x))
+        self._residuals = np.reshape(residuals, by_site)[some].reshape(by_site[1:])
+        table = families.table(self.germs) if steps is None else steps.take(some).table(families, x)
+        self._table, self._values = (
+            np.asarray(part if steps is None else steps.levered(part, 1.0, -1.0))
+            for part in (table, polynomials.products(table, terms.factors))
+        )
 
     def along(
         self, tail: _Tail, column: int

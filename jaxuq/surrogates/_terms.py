@@ -6,12 +6,14 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxuq import polynomials
+from jaxuq._core.arrays import Array
 from jaxuq._core.errors import InputError
 from jaxuq.inputs import is_constant
 
 from ._expansion import Expansion, Fit, Projector, column_stream
 from ._probes import probe_points
 from ._sites import column_order
+from ._steps import Steps
 from ._tails import NEXT_DEGREES, settle_tails
 from ._training import TrainingData
 from ._validation import Rows, principal_parts
@@ -22,6 +24,11 @@ if TYPE_CHECKING:
 # Terms are chosen on at most this many runs, and then fitted to all.
 _MOST_SELECTION_RUNS = 10_000
 MOST_SHARED_TARGETS = 16
+_MOST_SLOPES = 400
+# The selector's constant term is 1 in every row. A slope reaches it as a run this many steps along
+# the tangent, with a weight so small that nothing but the slope is left of it.
+_LEVER = 2.0**10
+_BALANCED_DEGREE = 3
 
 Noise = Float[np.ndarray, " s"] | None
 
@@ -29,6 +36,7 @@ Noise = Float[np.ndarray, " s"] | None
 class _Basis(NamedTuple):
     families: polynomials.Families
     probes: polynomials.Probes | None
+    steps: Steps | None
 
 
 class Choice(NamedTuple):
@@ -45,7 +53,13 @@ class TermChooser:
         self.y, self.order = data.means, column_order(data.sites)
         self.block, self._rank = data.block, rng.permutation(count)
         self._choices: dict[bytes, Choice] = {}
-        affordable = 2**24 // (width * np.clip(count, 1024, _MOST_SELECTION_RUNS))
+        self._per_site = 1 + len(data.along)
+        if len(data.along) > _MOST_SLOPES:
+            raise InputError(
+                f"Polynomials take the gradients of at most {_MOST_SLOPES} inputs, not "
+                f"{len(data.along):,}. Hold those with the smallest gradients constant."
+            )
+        affordable = 2**24 // (width * np.clip(count * self._per_site, 1024, _MOST_SELECTION_RUNS))
         degree = int(np.clip(affordable, 4, 32) if method.degree is None else method.degree)
         points = probe_points(data.inputs, data.sites, self.order)
         # A skewed column may act through its value or its logarithm, so both are tried.
@@ -65,9 +79,11 @@ class TermChooser:
                 )
             tables = [] if points is None else [self._table(families, part) for part in points]
             if all(np.isfinite(table).all() for table in tables) or not compress:
-                self._bases.append(
-                    _Basis(families, polynomials.Probes(*tables) if tables else None)
-                )
+                probes, steps = polynomials.Probes(*tables) if tables else None, None
+                if data.slopes is not None:
+                    steps = Steps.of(families, data.sites, data.along)
+                    steps = steps.balanced(families, data.sites, _BALANCED_DEGREE)
+                self._bases.append(_Basis(families, probes, steps))
 
     @classmethod
     def shared(cls, method: "PCE", data: TrainingData, rng: np.random.Generator) -> "TermChooser":
@@ -76,14 +92,32 @@ class TermChooser:
         return data.memo[method]
 
     def subset(self, rows: Rows) -> Rows:
-        return np.sort(rows[np.argsort(self._rank[rows])][:_MOST_SELECTION_RUNS])
+        return np.sort(rows[np.argsort(self._rank[rows])][: _MOST_SELECTION_RUNS // self._per_site])
+
+    def table(
+        self, families: polynomials.Families, x: Float[np.ndarray, "n d"], steps: Steps | None
+    ) -> Float[Array, "rows _"]:
+        return (
+            families.table(families.germs(x)) if steps is None else steps.table(families, x, _LEVER)
+        )
+
+    def weights(self, noise: Noise, rows: Rows) -> Float[np.ndarray, " _"]:
+        """Of the columns of `table`, with mean 1."""
+        if noise is not None:
+            return 1 / (noise[rows] * np.mean(1 / noise[rows]))
+        weights = np.tile([1] + [_LEVER**-2] * len(self.data.along), len(rows))
+        return weights / weights.mean()
 
     def _table(
-        self, families: polynomials.Families, x: Float[np.ndarray, "n d"]
-    ) -> Float[np.ndarray, "rows n"]:
-        table = families.table(families.germs(x)).reshape(-1, *x.T.shape)
+        self,
+        families: polynomials.Families,
+        x: Float[np.ndarray, "n d"],
+        steps: Steps | None = None,
+    ) -> Float[np.ndarray, "rows _"]:
+        table = self.table(families, x, steps)
+        table = table.reshape(-1, x.shape[1], table.shape[1])
         # A value this large rules a term out anyway, and products must stay finite.
-        return np.clip(table[:, self.order].reshape(-1, len(x)), -1e20, 1e20)
+        return np.clip(table[:, self.order].reshape(-1, table.shape[2]), -1e20, 1e20)
 
     def choose(
         self,
@@ -91,6 +125,7 @@ class TermChooser:
         site_of_row: Rows,
         y: Float[np.ndarray, "n *out"],
         noise: Noise = None,
+        gradients: Float[np.ndarray, "n d m"] | None = None,
     ) -> Choice:
         """The terms that these sites select, fitted to `y`, their rows' outputs.
 
@@ -98,10 +133,11 @@ class TermChooser:
         """
         subset = self.subset(rows)
         options = [
-            (basis.families, self._select(basis, subset, site_weights(noise, subset)))
+            (basis, self._select(basis, subset, self.weights(noise, subset)))
             for basis in self._bases
         ]
-        families, selections = min(options, key=lambda option: sum(map(self._risk, option[1])))
+        basis, selections = min(options, key=lambda option: sum(map(self._risk, option[1])))
+        families, steps = basis.families, basis.steps and basis.steps.take(rows)
         constant = np.zeros((1, len(self.data.inputs)), np.int8)
         indices = polynomials.union(constant, *(selection.indices for selection in selections))
         top, unsolved = max(int(indices.max()), 1), np.zeros((len(indices), 0))
@@ -109,7 +145,7 @@ class TermChooser:
             families.up_to(top), indices, polynomials.factors_of(indices), unsolved
         )
         sites = self.data.sites[rows]
-        columns = column_stream(expansion, sites)
+        columns = column_stream(expansion, sites, steps)
         factors, penalties = [], []
         for selection in selections:
             own = polynomials.positions(selection.indices, indices)
@@ -119,8 +155,10 @@ class TermChooser:
             wanted = np.isin(np.arange(len(indices)), [0, *own])
             factors.append(polynomials.inverse_factor(columns, wanted, penalty))
             penalties.append(penalty)
-        projector = Projector(sites, site_of_row, tuple(factors), tuple(penalties), self.block)
-        solved = projector.fit(expansion, y)
+        projector = Projector(
+            sites, site_of_row, tuple(factors), tuple(penalties), self.block, steps
+        )
+        solved = projector.fit(expansion, y, gradients)
         reaching = families.up_to(top + NEXT_DEGREES)
         # A fixed degree asks for a polynomial.
         expansion, tail_error = settle_tails(
@@ -138,10 +176,11 @@ class TermChooser:
         return selection.score + 0.1 * selection.indices[:, self._skewed].max(initial=0)
 
     def caps(self, families: polynomials.Families, rows: Rows) -> Int[np.ndarray, " d"]:
-        """A column of k distinct values determines degrees up to k - 1."""
+        """A column of k distinct values determines degrees up to k - 1, or 2 k - 1 with slopes."""
         x = self.data.sites[rows]
         steps = np.diff(np.sort(x, axis=0), axis=0) > 1e-12 * np.ptp(x, axis=0)
         levels = steps.sum(axis=0) * ~is_constant(x)
+        levels[self.data.along] += levels[self.data.along] + 1
         return np.minimum(np.minimum(families.max_degree, self._degree), levels)
 
     def _select(
@@ -149,12 +188,19 @@ class TermChooser:
     ) -> list[polynomials.Selection]:
         method, x, caps = self.method, self.data.sites[rows], self.caps(basis.families, rows)
         options = tuple(caps[self.order].tolist()), method.q, method.max_interaction, method.solver
-        table, selections = self._table(basis.families, x), []
+        steps = basis.steps and basis.steps.take(rows)
+        table, selections = self._table(basis.families, x, steps), []
         for block in range(self.block.max() + 1):
-            targets, negligible = self.targets(rows, block)
+            targets, negligible = self.targets(rows, block, steps)
             criterion = polynomials.Criterion(method.criterion, negligible)
             selector = polynomials.Selector(
-                table, basis.probes, targets, int((caps > 0).sum()), criterion, weights
+                table,
+                basis.probes,
+                targets,
+                int((caps > 0).sum()),
+                criterion,
+                weights,
+                self._per_site,
             )
             search = polynomials.Search(selector, *options)
             found = (
@@ -165,34 +211,41 @@ class TermChooser:
             selections.append(found._replace(indices=found.indices[:, back], core=core))
         return selections
 
-    def targets(self, rows: Rows, block: int) -> tuple[Float[np.ndarray, "r n"], float]:
-        y = self.y[rows][:, self.block == block]
-        return _standardised(y, self.data.given_block is not None)
+    def targets(
+        self, rows: Rows, block: int, steps: Steps | None = None
+    ) -> tuple[Float[np.ndarray, "r _"], float]:
+        y, one_unit = self.y[rows][:, self.block == block], self.data.given_block is not None
+        if steps is None or self.data.slopes is None:
+            return _standardised(y, one_unit)
+        y = np.asarray(steps.rows(y, self.data.slopes[rows][..., self.block == block]))
+        targets, negligible = _standardised(y, one_unit, steps.per_site)
+        return np.asarray(steps.levered(targets, _LEVER)), negligible * steps.per_site
 
     def on(self, rows: Rows) -> Choice:
         """The choice of these sites alone."""
         if (key := rows.tobytes()) not in self._choices:
             whole, data = len(rows) == len(self.y), self.data
-            outputs = (data.site_of_row, data.y) if whole else (np.arange(len(rows)), self.y[rows])
-            self._choices[key] = self.choose(rows, *outputs)
+            site, y = (data.site_of_row, data.y) if whole else (np.arange(len(rows)), self.y[rows])
+            slopes = data.gradients if whole or data.slopes is None else data.slopes[rows]
+            self._choices[key] = self.choose(rows, site, y, gradients=slopes)
         return self._choices[key]
 
 
-def site_weights(noise: Noise, rows: Rows) -> Float[np.ndarray, " n"]:
-    return np.ones(len(rows)) if noise is None else 1 / (noise[rows] * np.mean(1 / noise[rows]))
-
-
 def _standardised(
-    y: Float[np.ndarray, "n m"], one_unit: bool
+    y: Float[np.ndarray, "n m"], one_unit: bool, stride: int = 1
 ) -> tuple[Float[np.ndarray, "r n"], float]:
-    """Standardised outputs, compressed if many, and the sum of squares that is mere rounding."""
-    varying = y[:, ~is_constant(y)]
+    """Standardised outputs, compressed if many, and the sum of squares that is mere rounding.
+
+    One row in `stride` holds values. The others hold slopes, which are scaled but not centred.
+    """
+    varying = y[:, ~is_constant(y[::stride])]
     if not varying.size:
         return np.zeros((1, len(y))), 1.0
     varying = varying / abs(varying).max(axis=None if one_unit else 0)
-    std = varying.std(axis=0)
+    std = varying[::stride].std(axis=0)
     std = np.full(len(std), np.mean(std**2) ** 0.5) if one_unit else std
-    targets = ((varying - varying.mean(axis=0)) / std).T
+    varying[::stride] -= varying[::stride].mean(axis=0)
+    targets = (varying / std).T
     if len(targets) > 1:
         targets = principal_parts(targets, MOST_SHARED_TARGETS, 1e-24).T
     rounding = np.maximum(1e-25, (np.finfo(float).eps / std) ** 2).sum()

@@ -24,12 +24,15 @@ from jaxuq.inputs import (
     is_constant,
 )
 
+from ._gradients import as_gradients, contradictions
 from ._region import Region, region_of
 from ._sites import (
     column_order,
     count_conflicts,
     find_sites,
+    rank_coordinates,
     site_means,
+    site_slopes,
     unit_coordinates,
     variances_of_rows,
 )
@@ -54,6 +57,7 @@ class TrainingData:
     # Outputs in one unit that must share their structure, in place of the choice of `block`.
     given_block: Int[np.ndarray, " m"] | None = None
     is_element: bool = False
+    gradients: Float[np.ndarray, "n d m"] | None = None
     # Lets the methods in a blend share their work.
     memo: dict[Any, Any] = field(default_factory=dict)
 
@@ -112,6 +116,17 @@ class TrainingData:
     def means(self) -> Float[np.ndarray, "s m"]:
         rows = self.y.reshape(len(self.y), -1)
         return np.asarray(site_means(rows, self.site_of_row, len(self.sites), self.row_weights))
+
+    @functools.cached_property
+    def along(self) -> Int[np.ndarray, " k"]:
+        """The inputs whose gradients are used: those that vary, and have values in between."""
+        order, marginals = column_order(self.sites), self.inputs.marginals
+        smooth = np.array([not isinstance(m, Discrete | Constant) for m in marginals])
+        return order[(smooth & ~is_constant(self.sites) & (self.gradients is not None))[order]]
+
+    @functools.cached_property
+    def slopes(self) -> Float[np.ndarray, "s d m"] | None:
+        return site_slopes(self.gradients, self.site_of_row, len(self.sites))
 
     @functools.cached_property
     def _variances(self) -> Any:
@@ -199,7 +214,13 @@ def _check_row_order(x: Any, name: str, table: Any) -> None:
 
 
 def training_data(
-    inputs: Inputs | None, x: Any, y: Any, noise_variance: Any, expects_noise: bool
+    inputs: Inputs | None,
+    x: Any,
+    y: Any,
+    noise_variance: Any,
+    expects_noise: bool,
+    gradients: Any = None,
+    exact_rows: bool = False,
 ) -> TrainingData:
     if inputs is not None:
         check_inputs(inputs)
@@ -215,13 +236,16 @@ def training_data(
         if np.ndim(noise_variance) == 2 and set(labels) & set(column_labels(noise_variance) or ()):
             noise_variance = in_output_order(noise_variance, labels)
         noise = _as_noise(noise_variance, outputs)
+    if gradients is not None:
+        _check_row_order(x, "gradients", gradients)
+        gradients = as_gradients(gradients, outputs.shape, names)
     if inputs is not None:
         check_support(inputs, rows)
     flat = outputs.reshape(len(rows), -1)
     for name, values in ("x", rows), ("y", flat):
         if (largest := abs(values).max()) > 1e100 or 0 < largest < 1e-100:
             raise InputError(f"{name} has size {largest:.0e}, which cannot be squared. Rescale it.")
-    unit = unit_coordinates(rows)
+    unit = rank_coordinates(rows) if exact_rows else unit_coordinates(rows)
     site_of_row = find_sites(unit, flat)
     count = int(site_of_row.max()) + 1
     if count < 2:
@@ -244,7 +268,7 @@ def training_data(
     ]:
         notes.append(warn(f"Ignoring {listing(ignored)}: constant in every run."))
     varying = int((~constant).sum())
-    too_few = count <= varying + 1
+    too_few = count <= varying + 1 if gradients is None else count < 5
     if too_few or count < 5:
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
     if not inferred and count >= 6 and (flat_inputs := _two_valued(inputs, sites)):
@@ -261,7 +285,7 @@ def training_data(
             )
         )
     region = region_of(sites, inputs, inferred)
-    return TrainingData(
+    data = TrainingData(
         inputs,
         sites,
         site_of_row,
@@ -274,6 +298,14 @@ def training_data(
         tuple(notes),
         conflicts,
         noise,
+        gradients=gradients,
+    )
+    if data.slopes is None:
+        return data
+    if not len(data.along):
+        raise InputError("Every input is discrete or constant, so gradients cannot be used.")
+    return data.changed(
+        notes=data.notes + contradictions(sites, data.means, data.slopes, data.along, names)
     )
 
 

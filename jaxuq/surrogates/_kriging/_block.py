@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Bool, Float
@@ -21,6 +21,7 @@ from .._terms import MOST_SHARED_TARGETS
 from .._validation import Rows, principal_parts
 from ._component import Component, Moments, Structure
 from ._features import Coordinates, PolynomialTrend
+from ._sloped import Sloped
 from ._trends import Proposal
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ class Block:
         rank: Rows,
         scatter: float,
         gridded: list[int],
+        sloped: Sloped | None = None,
+        slopes: Float[np.ndarray, "s d m"] | None = None,
     ) -> None:
         self.options, self.sites, self.y, self.rank = options, sites, y, rank
         self.z = np.asarray(coordinates(sites))
@@ -58,6 +61,11 @@ class Block:
         self.scale = math.sqrt(np.mean(centred**2))
         self._flat = not self.scale or (self._known_mean is None and is_constant(y).all())
         self.scale = self.scale or scatter or 1.0
+        self._sloped = sloped
+        self._slopes: Any = slopes
+        self.per_site = 1 if sloped is None else sloped.steps.per_site
+        if sloped is not None and slopes is not None:
+            centred = np.asarray(sloped.steps.rows(centred, slopes))
         transform = options.transform and not self._flat and not _piles_up(y)
         self._targets = _positive(y) if transform else snapped(_compressed(centred / self.scale))
         # A power bends a narrow range of outputs less, so it is searched in larger steps.
@@ -81,6 +89,7 @@ class Block:
                 options.tolerance,
                 looseness,
                 kernel if isinstance(kernel, Oscillating) else None,
+                along=None if sloped is None else sloped.along,
             )
             for kernel in options.kernels
         ]
@@ -96,12 +105,17 @@ class Block:
     ) -> BlockFit:
         """`noise` is the variance of each site's mean, for a typical output of the block."""
         order, (trend, charge, doubt) = np.argsort(self.rank[rows]), proposal
-        shuffled, terms = rows[order], np.asarray(trend(self.sites[rows]))
+        shuffled, x, sloped = (
+            rows[order],
+            self.sites[rows],
+            self._sloped and self._sloped.take(rows),
+        )
+        terms = np.asarray(trend(x) if sloped is None else sloped.terms(trend, x))
         relative = None if noise is None else noise[shuffled] / self.scale**2
         sample = Sample(
-            snapped(self.z[:, shuffled]),
-            snapped(terms[order] / (abs(terms).max(axis=0) + 1e-300), 2.0**-36),
-            self._targets[shuffled],
+            snapped(self.z[:, shuffled.repeat(self.per_site)]),
+            snapped(self._of_sites(terms, order) / (abs(terms).max(axis=0) + 1e-300), 2.0**-36),
+            self._of_sites(self._targets, shuffled),
             None if relative is None else np.exp(snapped(np.log(relative + 1e-300))),
         )
 
@@ -142,11 +156,16 @@ class Block:
             None if trial.output_map is None else trial.output_map.power,
             _reach(trial),
             self._known_mean,
+            sloped=sloped and dataclasses.replace(sloped, nugget=np.asarray(trial.slope_nugget)),
         )
-        component, left_out = structure.fit(self.sites[rows], self.z[:, rows], self.y[rows])
+        slopes = sloped and self._slopes[rows]
+        component, left_out = structure.fit(x, self.z[:, rows], self.y[rows], slopes)
         if "variance" in trial.settings:
             component, left_out = self._rescaled(component, left_out, variance)
         return BlockFit(component, left_out, Found(trial.objective.form, trial.settings))
+
+    def _of_sites(self, table: Float[np.ndarray, "rows k"], sites: Rows) -> np.ndarray:
+        return table[(sites[:, None] * self.per_site + np.arange(self.per_site)).ravel()]
 
     def _rescaled(
         self, component: Component, left_out: Moments, variance: float

@@ -9,9 +9,10 @@ from jaxtyping import Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, backend, safe_sqrt, typical
-from jaxuq.processes import Covariance, PowerMap, Process, condition
+from jaxuq.processes import Covariance, PowerMap, Process, condition, condition_on_slopes
 
 from ._features import Trend
+from ._sloped import Sloped
 
 
 @storable
@@ -56,12 +57,17 @@ class Structure(eqx.Module):
     # A new run's noise is `noise_levels` times the model's value.
     noise_model: NoiseModel | None = None
     noise_levels: Float[Array, " m"] | None = None
+    sloped: Sloped | None = None
 
     def fit(
-        self, x: Float[Array, "s d"], z: Float[Array, "k s"], y: Float[Array, "s m"]
+        self,
+        x: Float[Array, "s d"],
+        z: Float[Array, "k s"],
+        y: Float[Array, "s m"],
+        slopes: Any = None,
     ) -> tuple["Component", "Moments"]:
         """The process given these site means, and its predictions at each site without it."""
-        xp = backend(self, y)
+        xp = backend(self, y, slopes)
         output_map = (
             None if self.power is None else PowerMap.around(y[:, 0], self.power, self.reach)
         )
@@ -69,14 +75,25 @@ class Structure(eqx.Module):
         offset = typical(t) if self.known_mean is None else self.known_mean * np.ones(y.shape[1])
         centred, order = xp.asarray(t - offset[None]), self.order
         x, z, noise = (backend(order, a).asarray(a) for a in (x, z, self.site_noise))
-        given = condition(
-            self.covariance,
-            z[:, order],
-            self.trend(x[order]) @ self.mixing,
-            centred[order],
-            self.nugget + noise[order],
-            self.inducing,
-        )
+        if (sloped := self.sloped) is None:
+            given = condition(
+                self.covariance,
+                z[:, order],
+                self.trend(x[order]) @ self.mixing,
+                centred[order],
+                self.nugget + noise[order],
+                self.inducing,
+            )
+        else:
+            sloped = sloped.take(order)
+            given = condition_on_slopes(
+                self.covariance,
+                z[:, order],
+                sloped.terms(self.trend, x[order]) @ self.mixing,
+                sloped.steps.rows(centred[order], xp.asarray(slopes)[order]),
+                (self.nugget, sloped.nugget),
+                sloped.along,
+            )
         by_centre, by_term = given.process.doubt
         process = dataclasses.replace(
             given.process,
@@ -115,7 +132,9 @@ class Component(eqx.Module):
         structure, noise = self.structure, self.structure.noise_model
         if noise is not None:
             noise = NoiseModel(noise.process.padded(1, True), noise.variance)
-        unused: Any = dict.fromkeys(["covariance", "mixing", "order", "inducing", "site_noise"])
+        unused: Any = dict.fromkeys(
+            ["covariance", "mixing", "order", "inducing", "site_noise", "sloped"]
+        )
         trend = structure.trend.padded()
         return dataclasses.replace(
             self,

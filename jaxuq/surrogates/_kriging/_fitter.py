@@ -19,6 +19,7 @@ from ._block import Block, BlockFit
 from ._component import Moments
 from ._features import Coordinates
 from ._noise import Replication, fit_with_noise
+from ._sloped import Sloped, check_options
 from ._surrogate import Calibration, GaussianProcess, Runs, joined
 from ._trends import TrendChooser
 
@@ -35,8 +36,11 @@ class KrigingFitter(Fitter):
     ) -> None:
         self.options, self.data, count = options, data, len(data.sites)
         self.block = data.block
+        if data.slopes is not None:
+            check_options(options, data)
         _check(options, data, int(self.block.max()) + 1)
         self.coordinates = Coordinates.of(data, options.warps)
+        sloped = None if data.slopes is None else Sloped.of(data, self.coordinates)
         self._trends, rank = TrendChooser(options, data, rng), rng.permutation(count)
         self._blocks: list[Block] = []
         self._fits: list[BlockFit] = []
@@ -49,8 +53,17 @@ class KrigingFitter(Fitter):
                 data.within[None] if data.noise is None else data.noise,
             )
             scatter = float(known[:, outputs].mean()) ** 0.5
+            slopes = None if data.slopes is None else data.slopes[..., outputs]
             block = Block(
-                options, data.sites, self.coordinates, y, rank, scatter, list(data.levels)
+                options,
+                data.sites,
+                self.coordinates,
+                y,
+                rank,
+                scatter,
+                list(data.levels),
+                sloped,
+                slopes,
             )
             trend_for = functools.partial(self._trends.choose, every, number)
             if self.modelled and (scatter or not is_constant(y).all()):
@@ -85,7 +98,7 @@ class KrigingFitter(Fitter):
             trend = self._trends.choose(train, number, noise)
             found = self._fits[number].found
             # Few runs can hold a search in a false optimum, where a warm start would keep it.
-            if len(block.sites) < _FEW_RUNS:
+            if len(block.sites) * block.per_site < _FEW_RUNS:
                 component = block.fit(train, trend, noise, forms=[found.form]).component
             else:
                 component = block.fit(train, trend, noise, found).component

@@ -134,6 +134,8 @@ class KrigingOptions(Blendable):
             )
 
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> KrigingFitter:
+        if self.kernel is None and data.slopes is not None:  # which tell how smooth the model is
+            return dataclasses.replace(self, kernel=(Matern52(), Gaussian())).fitter(data, rng)
         return KrigingFitter(self, data, rng)
 
 
@@ -144,6 +146,8 @@ class Kriging(KrigingOptions):
     By default it has an unknown constant mean, a Matérn 5/2 kernel with one length for each input,
     and as much noise as the runs call for. Its cost grows with the cube of the runs.
     """
+
+    uses_gradients = True
 
 
 @dataclass(frozen=True)
@@ -157,6 +161,8 @@ class PCK(KrigingOptions):
     trend: TrendChoice = PCE(solver="lar")  # noqa: RUF009
     _: KW_ONLY
     optimal: bool = True
+
+    uses_gradients = True
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from jaxuq.inputs import Inputs, as_points
 from .._base import Fitted, remembered
 from .._prediction import Prediction
 from .._region import Region
-from .._sites import site_means, variances_of_rows
+from .._sites import site_means, site_slopes, variances_of_rows
 from ._component import Component, Moments
 from ._features import Coordinates
 
@@ -202,15 +202,21 @@ class GaussianProcess(Fitted):
             in_block_order(parts, self.block).reshape(count, len(x), *self.output_errors.shape)
         )
 
-    def refit(self, y: Float[Array, "n *out"]) -> "GaussianProcess":
+    def refit(self, y: Float[Array, "n *out"], gradients: Any = None) -> "GaussianProcess":
         """The same settings and trend terms for new outputs; fit for jit, vmap and grad."""
         runs, calibration = self.runs, self.calibration
         rows = self._new_outputs(y, len(runs.site_of_row))
         means = site_means(rows, runs.site_of_row, len(runs.sites), runs.weights)
-        z, means = self.coordinates(runs.sites), backend(self, means).asarray(means)
+        sloped = self.components[0].structure.sloped
+        gradients = self._new_gradients(gradients, len(rows), sloped is not None)
+        xp = backend(self, means, gradients)
+        slopes: Any = sloped and xp.asarray(
+            site_slopes(gradients, runs.site_of_row, len(runs.sites))
+        )
+        z, means = self.coordinates(runs.sites), xp.asarray(means)
         components, left_out = zip(
             *(
-                component.structure.fit(runs.sites, z, means[:, own])
+                component.structure.fit(runs.sites, z, means[:, own], sloped and slopes[..., own])
                 for component, own in zip(self.components, self._outputs_by_block(), strict=True)
             ),
             strict=True,
@@ -247,6 +253,7 @@ def _describe(component: Component) -> str:
         f"Kriging with a {kernel.name} kernel in {kernel.form} form",
         terms > 1 and f"a trend of {terms} terms",
         waves and f"{waves} wave{'s' * (waves > 1)}",
+        structure.sloped is not None and "gradients",
         covariance.warp is not None and "warped inputs",
         covariance.direction is not None and "an oblique direction",
         structure.power is not None and f"the output to the power {structure.power:.2g}",

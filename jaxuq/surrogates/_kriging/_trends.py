@@ -13,7 +13,7 @@ from jaxuq.inputs import is_constant
 
 from .._derived import output_shape
 from .._pce import PCE
-from .._terms import Noise, TermChooser, site_weights
+from .._terms import Noise, TermChooser
 from .._training import TrainingData
 from .._validation import Rows
 from ._features import FunctionTrend, PolynomialTrend, Trend
@@ -42,9 +42,10 @@ class TrendChooser:
         # What is known of the trend before any terms are chosen.
         self.plain: Trend = PolynomialTrend.complete(data, 0)
         count, width = data.sites.shape
+        rows = count * (1 + len(data.along))
         if isinstance(choice, str):
             varying, degree = int((~is_constant(data.sites)).sum()), _DEGREES[choice]
-            _check_size(math.comb(varying + max(degree, 0), varying), count)
+            _check_size(math.comb(varying + max(degree, 0), varying), rows)
             self.plain = PolynomialTrend.complete(data, degree)
         elif not isinstance(choice, PCE):
             functions = trace(choice, (width,))
@@ -53,7 +54,7 @@ class TrendChooser:
             for site in np.flatnonzero(~np.isfinite(self.plain(data.sites)).all(axis=1))[:1]:
                 raise InputError(f"The trend is not finite at {data.sites[site].tolist()}.")
         elif self._terms and choice.solver == "ols" and choice.degree is not None:
-            _check_size(len(self._terms.on(np.arange(count)).fit.expansion.indices), count)
+            _check_size(len(self._terms.on(np.arange(count)).fit.expansion.indices), rows)
 
     def choose(self, rows: Rows, block: int, noise: Noise) -> Proposal:
         """A PCE's sparse terms, with the most telling first."""
@@ -67,12 +68,14 @@ class TrendChooser:
             choice = terms.choose(rows, np.arange(len(rows)), terms.y[rows], noise)
         families, selection = choice.fit.expansion.families, choice.selections[block]
         indices = selection.indices if selection.core is None else selection.core
-        rows, origin = terms.subset(rows), np.zeros((1, indices.shape[1]), np.int8)
-        table = np.asarray(families.table(families.germs(terms.data.sites[rows])))
-        targets = terms.targets(rows, block)[0]
+        own = np.searchsorted(rows, terms.subset(rows))
+        rows, origin = rows[own], np.zeros((1, indices.shape[1]), np.int8)
+        steps = choice.projector.steps and choice.projector.steps.take(own)
+        table = np.asarray(terms.table(families, terms.data.sites[rows], steps))
+        targets = terms.targets(rows, block, steps)[0]
         cost: list[Any] = []
         if noise is None or not self._optimal or not len(indices) or len(rows) < 5:
-            order = polynomials.entry_order(table, indices, targets, site_weights(noise, rows))
+            order = polynomials.entry_order(table, indices, targets, terms.weights(noise, rows))
         else:
             start, indices = indices, _with_neighbours(terms, families, rows, indices)
             order, *cost = polynomials.probable_terms(
