@@ -17,8 +17,8 @@ _MOST_RUNS = 2000
 # Runs squared times inputs, to which the time of one evaluation is proportional.
 _MOST_WORK = 2e7
 _MOST_OBLIQUE_INPUTS = 50
-# Waves are first fitted to this many runs. Fewer could not tell them from noise.
-_WAVE_RUNS = 500
+# Waves are first fitted to few runs, and to more if those cannot tell them from noise.
+_WAVE_RUNS = 200, 500
 _WINDOW_RUNS = 200
 # The deviance of a run that earlier ones predict to a tenth of the output's standard deviation.
 # Rival optima, which explain the runs as noise or as roughness, cannot match that.
@@ -140,31 +140,38 @@ def _is_convincing(trial: Trial) -> bool:
     return trial.value < _CONVINCING * len(trial.objective.sample.y)
 
 
+def _first_waves(form: Form, sample: Sample, count: int) -> tuple[Form, Settings]:
+    form = dataclasses.replace(form, warp=False, oblique=False)
+    assert form.oscillating
+    objective = _objective(form, sample, count)
+    stiff = {**_start(objective, 0).settings, "nugget": np.array([-2.0])}
+    slow = _feasible(objective.at(stiff)).fit
+    waves, frequencies = guess_waves(
+        form.oscillating, objective.sample.z, np.asarray(slow.unwhiten(slow.residuals))
+    )
+    # Short lengths forgive a frequency that is slightly off.
+    settings = {**stiff, "lengths": stiff["lengths"] - 0.7, "frequencies": frequencies.ravel()}
+    return dataclasses.replace(form, waves=waves), settings
+
+
 def _search_waves(forms: list[Form], sample: Sample, rivals: list[Trial]) -> list[Trial]:
-    terms, count, trials = sample.trend.shape[1], 0, []
-    for form in forms:
-        count = _searched_runs(form, sample)
-        form = dataclasses.replace(form, warp=False, oblique=False)
-        assert form.oscillating
-        objective = _objective(form, sample, count)
-        stiff = {**_start(objective, 0).settings, "nugget": np.array([-2.0])}
-        slow = _feasible(objective.at(stiff)).fit
-        waves, frequencies = guess_waves(
-            form.oscillating, objective.sample.z, np.asarray(slow.unwhiten(slow.residuals))
-        )
-        # Short lengths forgive a frequency that is slightly off.
-        settings = {**stiff, "lengths": stiff["lengths"] - 0.7, "frequencies": frequencies.ravel()}
-        form = dataclasses.replace(form, waves=waves)
-        first = _objective(form, sample, min(count, max(_WAVE_RUNS, 3 * terms)))
-        trials.append(_descend(_feasible(first.at(settings)), 6))
-        if _is_convincing(trials[-1]):
+    if not forms:
+        return []
+    terms = sample.trend.shape[1]
+    count = _searched_runs(forms[0], sample)
+    guesses = [_first_waves(form, sample, count) for form in forms]
+    for size in sorted({min(count, max(runs, 3 * terms)) for runs in _WAVE_RUNS}):
+        trials = [
+            _descend(_feasible(_objective(form, sample, size).at(settings)), 6)
+            for form, settings in guesses
+        ]
+        best = min((_polished(_descend(trial)) for trial in _contenders(trials)), key=_value)
+        if best.value < 0:
             break
-    trials = [_polished(_descend(trial)) for trial in _contenders(trials)] if trials else []
-    if count > _WAVE_RUNS and trials:
-        trials = [_on_more_runs(min(trials, key=_value), sample, count)]
+    best = _on_more_runs(best, sample, count) if count > size else best
     # A periodogram of noise has peaks too.
     bar = min(map(_value, rivals), default=math.inf)
-    return [t for t in trials if t.value < bar - 4 * t.objective.form.waves.free]  # type: ignore[union-attr]
+    return [best] if best.value < bar - 4 * best.objective.form.waves.free else []  # type: ignore[union-attr]
 
 
 def _with_fine_detail(best: Trial, forms: list[Form], sample: Sample) -> Trial:

@@ -166,4 +166,7 @@ def _across_an_input(
 def at_border(z: np.ndarray, y: np.ndarray, cut: Cut, least: int) -> Cut | None:
     """A given cut, if the model breaks just there."""
     sides = _Sides(z, y, cut.heights(z), MOST_SCOUTED // 2)
-    return sides.judged(cut, scout(sides.z, sides.y), least)
+    plain = scout(sides.z, sides.y)
+    # A break would leave the largest misses beside it.
+    nearest = misses(plain)[np.argsort(abs(sides.heights), kind="stable")[: len(sides.y) // 3]]
+    return sides.judged(cut, plain, least) if nearest.sum() > misses(plain).sum() / 2 else None

@@ -117,7 +117,8 @@ class PiecewiseFitter(Fitter):
             if len(known) < 2:  # the fold took the element's runs, so its neighbours' mean serves
                 own, spread = y[train].mean(axis=0)[None], y[train].var(axis=0)[None]
             else:
-                own, spread = inner.predict(known, new)
+                with cores_for_lapack():
+                    own, spread = inner.predict(known, new)
             mean[sites] += shares[new, None] * own
             variance[sites] += shares[new, None] * spread
         return mean[test], variance[test]
