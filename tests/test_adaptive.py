@@ -1,6 +1,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import fitted, true_error, uniforms
 from numpy.testing import assert_allclose, assert_array_equal
@@ -9,6 +10,7 @@ import jaxuq as uq
 from jaxuq.models import ishigami
 
 SQUARE = uniforms(2)
+TABLE = pd.DataFrame(np.eye(3)[:, :2], columns=SQUARE.names)
 
 
 def peak(x):
@@ -93,8 +95,10 @@ def test_an_interruption_loses_nothing():
     with pytest.raises(KeyboardInterrupt) as caught:
         uq.fit_adaptive(f, SQUARE, uq.Kriging(), 40)
     assert_array_equal(caught.value.x, f.points[:24])
-    model = uq.fit_adaptive(f, SQUARE, uq.Kriging(), 40, x=caught.value.x, y=caught.value.y)
-    assert len(f.points) == 41 and len(np.unique(model.x, axis=0)) == 40
+    model = uq.fit_adaptive(
+        f, SQUARE, uq.Kriging(), 40, x=caught.value.x.round(6), y=caught.value.y
+    )
+    assert len(f.points) == 41 and len(np.unique(model.x.round(6), axis=0)) == 40
 
 
 def test_failed_runs_are_kept_apart_and_avoided():
@@ -112,6 +116,8 @@ def test_few_combinations_are_each_run_once():
     inputs = uq.Inputs({"a": uq.Discrete([1, 2, 3]), "b": uq.Discrete([0, 1]), "c": uq.Constant(2)})
     model = uq.fit_adaptive(lambda x: x[0] * x[2] + x[1], inputs, uq.PCE(), 30)
     assert len(model.x) == 6 and model(np.array([3, 1, 2])) == pytest.approx(7)
+    pair = uq.Inputs(dict.fromkeys("ab", uq.Discrete([0, 1, 2])))
+    assert len(uq.fit_adaptive(sum, pair, uq.Symmetric(uq.Kriging(), ["a", "b"]), 30).x) == 6
 
 
 def test_refinement_finds_a_narrow_posterior():
@@ -140,6 +146,8 @@ def test_refinement_finds_a_narrow_posterior():
         ({"x": np.zeros((3, 2))}, "together"),
         ({"x": np.zeros((3, 2)), "y": np.zeros(2)}, "one row for each"),
         ({"x": np.full((3, 2), 7.0), "y": np.zeros(3)}, "outside its distribution"),
+        ({"x": TABLE, "y": TABLE["x1"][::-1]}, "different orders"),
+        ({"method": uq.MultiElement(uq.PCE(), {"q": 2})}, "no input 'q'"),
         ({"posterior": 3}, "function of the surrogate"),
     ],
 )

@@ -100,6 +100,39 @@ def test_a_regular_border_on_a_jump_is_sharp():
 
     model = fitted(step, SQUARE, 100, uq.MultiElement(uq.Kriging(), splits=(2, 1)))
     assert true_error(model, step, SQUARE) < 1e-6
+    assert model.error > 1e-3  # the runs cannot show that it lies just there
+
+
+def test_regular_borders_lie_between_discrete_levels():
+    inputs = uq.Inputs({"d": uq.Discrete([0, 1, 2]), "u": uq.Uniform(0, 1)})
+    model = fitted(smooth, inputs, 60, uq.MultiElement(uq.PCE(), {"d": 3}), validate=False)
+    assert_allclose(model.weights(np.c_[[0, 1, 2], [0.5] * 3]), np.eye(3))
+
+
+@pytest.mark.parametrize("others", [1, 3])
+def test_a_jump_counts_only_in_its_own_output(others):
+    def outputs(x):
+        return np.column_stack([jump(x), *(np.exp(x[:, 1] + k * x[:, 0]) for k in range(others))])
+
+    errors = fitted(outputs, SQUARE, 120, ELEMENTS).output_errors
+    assert errors[0] > 3e-3 and errors[1:].max() < 1e-5
+
+
+def test_derivatives_of_any_order_in_either_mode(grid):
+    point, y = np.array([0.34, 0.5]), smooth(uq.sample(SQUARE, 200, uq.LatinHypercube(), key=0))
+    slope = jax.jit(jax.grad(grid))
+    curvature = [(slope(point + h) - slope(point - h)) / 2e-6 for h in 1e-6 * np.eye(2)]
+    assert_allclose(jax.jacrev(jax.grad(grid))(point), curvature, atol=1e-5)
+    weights = jax.jit(jax.grad(lambda y: jax.grad(grid.refit(y))(point)[0]))(y)
+    assert weights @ y == pytest.approx(slope(point)[0])
+    both = jax.jit(jax.vmap(lambda y: grid.refit(y)(point)))(np.array([y, 2 * y]))
+    assert_allclose(both, np.array([1, 2]) * grid(point))
+
+
+def test_vmap_does_not_copy_an_element_for_each_point():
+    model, x = fitted(kink, SQUARE, 200, ELEMENTS, validate=False), np.full((1000, 2), 0.5)
+    program = jax.jit(jax.vmap(lambda x: model.predict(x).variance)).lower(x).compile()
+    assert program.memory_analysis().temp_size_in_bytes < 1000 * 100**2
 
 
 def test_moments_and_indices_are_those_of_the_whole():
@@ -144,6 +177,8 @@ def test_curves_with_a_jump():
     [
         (lambda: uq.MultiElement(uq.PCE), "not the class PCE"),
         (lambda: uq.MultiElement(ELEMENTS), "cannot be a MultiElement"),
+        (lambda: uq.MultiElement(uq.Kriging(lengths=[1, 2])), "fixed lengths"),
+        (lambda: uq.MultiElement(uq.Kriging(trend=np.sin)), "trend function"),
         (lambda: uq.MultiElement(uq.PCE(), (2, 0)), "Each of splits"),
         (lambda: uq.MultiElement(uq.PCE(), (100, 100)), "more than 4,096"),
         (lambda: uq.MultiElement(uq.PCE(), goal=2), "goal must be"),
@@ -166,3 +201,11 @@ def test_oscillating_kernels_learn_a_wave_that_others_cannot_resolve(kernel):
     methods = uq.Kriging(kernel), uq.Auto(), uq.Kriging()
     own, auto, plain = (true_error(fitted(waves, SQUARE, 150, m), waves, SQUARE) for m in methods)
     assert max(own, auto) < 0.01 < 0.1 < plain
+
+
+def test_folds_may_find_other_waves_than_the_whole():
+    def noisy(x):
+        return np.sin(25 * x[:, 0]) + np.sin(17 * x[:, 1]) + 0.5 * np.sin(1e7 * x.sum(axis=1))
+
+    method = uq.Kriging(uq.kernels.SpectralMixture())
+    assert all(0 < fitted(noisy, SQUARE, 60, method, key).error < 3 for key in range(4))

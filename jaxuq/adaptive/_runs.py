@@ -11,8 +11,8 @@ from jaxuq._core.arrays import as_floats
 from jaxuq._core.errors import InputError
 from jaxuq._core.evaluate import evaluate
 from jaxuq._core.tracing import BlackBox, trace
-from jaxuq.inputs import Inputs, as_rows
-from jaxuq.surrogates import check_support
+from jaxuq.inputs import Inputs
+from jaxuq.surrogates import Blendable, earlier_runs
 
 
 class Runs:
@@ -26,6 +26,7 @@ class Runs:
         self._x: list[np.ndarray] = []
         self._y: list[np.ndarray] = []
         self._shape: tuple[int, ...] | None = None
+        self.output_names: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self._x)
@@ -43,16 +44,19 @@ class Runs:
         return np.array([np.isfinite(output).all() for output in self._y], bool)
 
     def adopt(self, x: Any, y: Any) -> None:
-        x, y = as_rows(x, self.inputs.names)[0], as_floats("y", y)
-        check_support(self.inputs, x)
-        if y.shape[:1] != x.shape[:1]:
-            raise InputError(f"y must have one row for each of the {len(x)} of x, not {y.shape}.")
+        x, y, self.output_names = earlier_runs(self.inputs, x, y)
         self._keep(x, y)
 
-    def unseen(self, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "_ d"]:
-        """Without repeats and the points that were run."""
-        first = np.unique(np.vstack([self.x, x]), axis=0, return_index=True)[1] - len(self)
-        return x[np.sort(first[first >= 0])]
+    def unseen(self, x: Float[np.ndarray, "n d"], method: Blendable) -> Float[np.ndarray, "_ d"]:
+        """Without repeats and the points that were run, which a table may have rounded."""
+        from scipy.spatial import KDTree
+
+        folded = method.folded(self.inputs, np.vstack([self.x, x]))
+        known, new = np.split(np.clip(self.inputs.scores(folded), -8, 8), [len(self)])
+        first = np.sort(np.unique(new, axis=0, return_index=True)[1])
+        close = min(1e-3, 0.01 * (len(self) + 1) ** (-1 / max(len(self.inputs.varying), 1)))
+        gaps = KDTree(known).query(new[first], p=np.inf, distance_upper_bound=close)[0]
+        return x[first[np.isinf(gaps)]]
 
     def run(self, x: Float[np.ndarray, "n d"], advance: Callable[[int], None]) -> None:
         together = isinstance(self._function, BlackBox) and self._function.vectorized

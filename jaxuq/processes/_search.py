@@ -141,7 +141,7 @@ def _is_convincing(trial: Trial) -> bool:
 
 
 def _first_waves(form: Form, sample: Sample, count: int) -> tuple[Form, Settings]:
-    form = dataclasses.replace(form, warp=False, oblique=False)
+    form = dataclasses.replace(form, warp=False, oblique=False, waves=None)
     assert form.oscillating
     objective = _objective(form, sample, count)
     stiff = {**_start(objective, 0).settings, "nugget": np.array([-2.0])}

@@ -16,7 +16,7 @@ from ._prediction import Prediction
 from ._projection import Projection
 from ._subject import Subject
 from ._symmetric import Symmetric, Symmetrised
-from ._training import TrainingData, check_support, in_output_order, training_data
+from ._training import TrainingData, earlier_runs, in_output_order, training_data
 
 __all__ = [
     "PCE",
@@ -43,7 +43,7 @@ __all__ = [
     "TrainingData",
     "Validation",
     "beyond_folds",
-    "check_support",
+    "earlier_runs",
     "fit",
     "in_output_order",
     "linearised",

@@ -67,6 +67,10 @@ class Auto(Blendable):
         given: Any = self.methods or (Kriging(_ANOVA[:3]), PCE(), PCK())
         return Auto([method.for_elements() for method in given])
 
+    def least_runs(self, width: int) -> int:
+        given: Any = self.methods or [PCE()]
+        return max(method.least_runs(width) for method in given)
+
     @property
     def is_cubic(self) -> bool:
         return self.sketch().is_cubic
@@ -98,8 +102,7 @@ class _AutoFitter(Fitter):
                 advance(1)
         self._blend, self._held_out = _blend(candidates, data)
         self._members = [c.fitter for m in self._blend.members for c in candidates if c.model is m]
-        self.is_noisy = any(member.is_noisy for member in self._members)
-        self.varying_noise = any(member.varying_noise for member in self._members)
+        self.take_findings(*self._members)
 
     def _weighted(self, parts: Sequence[np.ndarray]) -> Float[np.ndarray, "n m"]:
         return (np.asarray(self._blend.weights)[:, None] * np.array(parts)).sum(axis=0)

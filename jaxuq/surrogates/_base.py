@@ -191,6 +191,10 @@ class Fitter(abc.ABC):
     is_noisy = varying_noise = False
     has_jumps = False
 
+    def take_findings(self, *parts: "Fitter") -> None:
+        for name in "is_noisy", "varying_noise", "has_jumps":
+            setattr(self, name, any(getattr(part, name) for part in parts))
+
     @abc.abstractmethod
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
         """Those of leave-one-out at the fitted structure: cheap, but too small."""

@@ -21,7 +21,7 @@ from ._expansion import Expansion
 from ._nested import Nested, Wrapper
 from ._prediction import Prediction
 from ._sites import variances_of_rows
-from ._training import TrainingData, default_names
+from ._training import TrainingData, by_size, default_names
 from ._validation import HeldOut, Rows, shared_loadings
 
 _FOLDS = 5
@@ -61,6 +61,18 @@ def _components(y: Float[np.ndarray, "s m"]) -> tuple[np.ndarray, Float[np.ndarr
     return values**2, vectors * signs[:, None]
 
 
+def _useful_rank(y: Float[np.ndarray, "s m"]) -> int:
+    """With more outputs than runs, later components may describe only those runs' own noise."""
+    train, test = np.split(y, [len(y) - len(y) // _FOLDS])
+    if len(y) >= y.shape[1] or len(test) < 2:
+        return len(y)
+    new = test - typical(train)
+    lost = (new**2).sum() - np.cumsum(((new @ _components(train)[1].T) ** 2).sum(axis=0))
+    if lost[-1] < 1e-12 * (new**2).sum():
+        return len(y)
+    return int(np.argmax(lost <= 1.5 * lost[-1])) + 1
+
+
 def _basis(
     options: Compressed, y: Float[np.ndarray, "s m"], block: Int[np.ndarray, " m"]
 ) -> tuple[Float[np.ndarray, "r m"], Int[np.ndarray, " r"]]:
@@ -71,6 +83,8 @@ def _basis(
         rows.append(np.zeros((len(values), len(block))))
         rows[-1][:, block == number] = vectors
         left.append(np.cumsum(values[::-1])[::-1] / (values.sum() or np.inf))
+        if options.rank is None:
+            left[-1][_useful_rank(y[:, block == number]) :] = 0
         owner.append(np.full(len(values), number))
     shares = np.concatenate(left)
     rank = options.rank or np.count_nonzero(shares > max(options.tolerance, 1e-24))
@@ -87,19 +101,20 @@ class CompressedFitter(Fitter):
         self._data, self._rows = data, rng.permutation(len(data.sites))[:_MOST_RUNS]
         self._offset = np.asarray(typical(data.means))
         # A few outputs are each a block, which would leave nothing to compress.
-        self._block = data.block if len(data.block) > data.block.max() + 1 else 0 * data.block
+        few = len(data.block) == data.block.max() + 1
+        self._block = by_size(data.output_variance**0.5) if few else data.block
         self._basis, self._owner = _basis(options, data.means[self._rows], self._block)
         self._centred = data.y.reshape(len(data.y), -1) - self._offset
         self._scores = data.changed(
             y=self._centred @ self._basis.T,
             output_names=default_names(len(self._basis)),
+            is_components=True,
             noise=None if data.noise is None else data.noise @ self._basis.T**2,
             given_block=np.unique(self._owner, return_inverse=True)[1] if shared else None,
         )
         fitter = options.method.fitter(self._scores, rng)
         self._inner = Nested(fitter, self._scores)
-        self.is_noisy, self.varying_noise = fitter.is_noisy, fitter.varying_noise
-        self.has_jumps = fitter.has_jumps
+        self.take_findings(fitter)
         self._dropped = data.means - self._offset - self._scores.means @ self._basis
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:

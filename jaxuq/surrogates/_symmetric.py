@@ -100,12 +100,16 @@ class _SymmetricFitter(Fitter):
         noise = None if data.noise is None else _repeated(data.noise.reshape(data.y.shape), count)
         with warnings.catch_warnings(action="ignore", category=UQWarning):  # given already
             images = training_data(data.inputs, x, _repeated(data.y, count), noise, True)
-        images = images.changed(notes=data.notes, given_block=data.given_block)
+        images = images.changed(
+            notes=data.notes, given_block=data.given_block, is_components=data.is_components
+        )
         self._sites = np.empty((count, len(data.sites)), int)
         self._sites[:, data.site_of_row] = images.site_of_row.reshape(count, -1)
+        if len(np.unique(self._sites.min(axis=0))) < 3:
+            raise InputError("x must hold at least three points that are not images of each other.")
         fitter = options.method.fitter(images, rng)
         self._inner = Nested(fitter, images)
-        self.is_noisy, self.varying_noise = fitter.is_noisy, fitter.varying_noise
+        self.take_findings(fitter)
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
         fitted = self._inner.data.means - self._inner.fitter.hopeful_residuals()

@@ -57,6 +57,7 @@ class TrainingData:
     # Outputs in one unit that must share their structure, in place of the choice of `block`.
     given_block: Int[np.ndarray, " m"] | None = None
     is_element: bool = False
+    is_components: bool = False
     gradients: Float[np.ndarray, "n d m"] | None = None
     # Lets the methods in a blend share their work.
     memo: dict[Any, Any] = field(default_factory=dict)
@@ -78,10 +79,10 @@ class TrainingData:
         if (count := self.means.shape[1]) <= MOST_SEPARATE_OUTPUTS:
             return np.arange(count)
         spread = np.where(is_constant(self.means), 0, self.means.std(axis=0))
-        groups = _by_size(spread)
+        groups = by_size(spread)
         if self.noise is not None:  # nor can noisy outputs blur exact ones
             blur = np.sqrt(self.noise.mean(axis=0)) / np.where(spread > 0, spread, np.inf)
-            groups = 4 * groups + _by_size(blur + 1e-9)
+            groups = 4 * groups + by_size(blur + 1e-9)
         return np.unique(groups, return_inverse=True)[1]
 
     @functools.cached_property
@@ -155,7 +156,7 @@ class TrainingData:
         return {"error": pooled, "output_errors": each.reshape(self.y.shape[1:])}
 
 
-def _by_size(sizes: Float[np.ndarray, " m"]) -> Int[np.ndarray, " m"]:
+def by_size(sizes: Float[np.ndarray, " m"]) -> Int[np.ndarray, " m"]:
     """Up to four groups, each spanning a factor of thirty. A size of 0 goes with the largest."""
     largest = sizes.max() or 1
     decades = np.log10(largest / np.where(sizes > 0, sizes, largest))
@@ -213,6 +214,15 @@ def _check_row_order(x: Any, name: str, table: Any) -> None:
             )
 
 
+def earlier_runs(inputs: Inputs, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray, tuple[str, ...]]:
+    """Rows, outputs and their names, checked as for a fit, except that runs may have failed."""
+    rows, outputs = as_rows(x, inputs.names)[0], as_floats("y", y)
+    as_outputs(np.zeros(outputs.shape), len(rows))
+    _check_row_order(x, "y", y)
+    _check_support(inputs, rows)
+    return np.asarray(rows), np.asarray(outputs), _output_names(y, math.prod(outputs.shape[1:]))
+
+
 def training_data(
     inputs: Inputs | None,
     x: Any,
@@ -240,7 +250,7 @@ def training_data(
         _check_row_order(x, "gradients", gradients)
         gradients = as_gradients(gradients, outputs.shape, names)
     if inputs is not None:
-        check_support(inputs, rows)
+        _check_support(inputs, rows)
     flat = outputs.reshape(len(rows), -1)
     for name, values in ("x", rows), ("y", flat):
         if (largest := abs(values).max()) > 1e100 or 0 < largest < 1e-100:
@@ -326,7 +336,7 @@ def default_names(count: int) -> tuple[str, ...]:
     return ("y",) if count == 1 else tuple(f"y{i + 1}" for i in range(count))
 
 
-def check_support(inputs: Inputs, x: Float[np.ndarray, "n d"]) -> None:
+def _check_support(inputs: Inputs, x: Float[np.ndarray, "n d"]) -> None:
     for name, marginal, column in zip(inputs.names, inputs.marginals, x.T, strict=True):
         low, high = map(float, marginal.support)
         # Room for numbers that were rounded on their way through a table.

@@ -1,7 +1,7 @@
 """Surfaces that divide the inputs, and the weights with which the parts blend across them."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -22,7 +22,7 @@ def monomials(
     return polynomials.products(xp.vstack([xp.ones_like(z[:1]), z]), factors)
 
 
-def factors_of(powers: Int[np.ndarray, "terms k"]) -> Int[np.ndarray, "order terms"]:
+def factors_from_powers(powers: Int[np.ndarray, "terms k"]) -> Int[np.ndarray, "order terms"]:
     factors = np.zeros((max(powers.sum(axis=1).max(), 1), len(powers)), np.int32)
     for term, row in enumerate(powers):
         factors[: row.sum(), term] = np.repeat(np.arange(1, len(row) + 1), row)
@@ -34,6 +34,8 @@ class Cut(NamedTuple):
 
     A point's height is the polynomials' mean. Each side also trains on the runs of the other that
     lie within `reach`, and `step` is the sides' mean squared difference at a kink or jump.
+    `apart` samples that difference for each output, up to a factor. `gap` is where the break may
+    lie, if the cut was put at a given place.
     """
 
     powers: Int[np.ndarray, "terms k"]
@@ -41,6 +43,8 @@ class Cut(NamedTuple):
     kind: Kind = "blend"
     reach: float = 0.0
     step: float = 0.0
+    apart: Any = None
+    gap: "Cut | None" = None
 
     @classmethod
     def across(cls, axis: int, width: int, position: float, half_width: float) -> "Cut":
@@ -58,7 +62,7 @@ class Cut(NamedTuple):
         return self._replace(rows=self.rows @ parts.prod(axis=2))
 
     def heights(self, z: Float[np.ndarray, "k n"]) -> Float[np.ndarray, " n"]:
-        return self.rows.mean(axis=0) @ monomials(z, factors_of(self.powers))
+        return self.rows.mean(axis=0) @ monomials(z, factors_from_powers(self.powers))
 
 
 # The cuts that lead to an element, each with the side taken: 1 above, 0 below.
@@ -85,7 +89,10 @@ class Partition(eqx.Module):
         for element, path in enumerate(paths):
             table[: len(path), element] = [1 + number[id(c)] + side * len(cuts) for c, side in path]
         return cls(
-            factors_of(powers), rows, np.array([c.kind == "blend" for c in cuts], bool), table
+            factors_from_powers(powers),
+            rows,
+            np.array([c.kind == "blend" for c in cuts], bool),
+            table,
         )
 
     def weights(self, z: Float[Array, "k n"]) -> Float[Array, "elements n"]:

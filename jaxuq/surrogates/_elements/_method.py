@@ -82,9 +82,8 @@ class PiecewiseFitter(Fitter):
         self._partition = Partition.of([leaf.path for leaf in self.leaves], len(self._domain.z))
         self._inner = list(map(Nested, fitters, (leaf.data for leaf in self.leaves)))
         self._shares = self._site_weights()
+        self.take_findings(*fitters)
         self.has_jumps = any(cut.kind == "jump" for leaf in self.leaves for cut, _ in leaf.path)
-        self.is_noisy = any(fitter.is_noisy for fitter in fitters)
-        self.varying_noise = any(fitter.varying_noise for fitter in fitters)
 
     def _site_weights(self) -> list[Float[np.ndarray, " rows"]]:
         """At a site, only the elements that train on it take part."""
@@ -167,7 +166,9 @@ class PiecewiseFitter(Fitter):
         )
         for cut, path in edges.values():
             inside = np.asarray(Partition.of([path], len(z)).weights(z))[0] > 0.5
-            error += _doubt(cut, z[:, inside]) / _DRAWS * cut.step * data.output_variance
+            shares = (cut.apart**2).sum(axis=0) / ((cut.apart**2).sum() + 1e-300)
+            steps = cut.step * shares / np.where(data.importance > 0, data.importance, np.inf) ** 2
+            error += _doubt(cut.gap or cut, z[:, inside]) / _DRAWS * steps
         return error
 
 

@@ -16,6 +16,7 @@ from .._terms import TermChooser
 from ._cuts import Cut
 from ._edges import at_border
 from ._nodes import Domain, Node
+from ._separation import across
 
 Splits = int | Sequence[int] | Mapping[str, int]
 _MOST_CELLS = 4096
@@ -110,7 +111,10 @@ def _divide(node: Node, borders: list[tuple[int, np.ndarray]], least: int) -> li
 
 def _border(node: Node, axis: int, position: float, least: int) -> Cut:
     z, rows = node.domain.z, node.shuffled()
-    sharp = Cut.across(axis, len(z), position + _SHARP, _SHARP / 2)
-    return at_border(z[:, rows], node.domain.y[rows], sharp, least) or node.smooth_cut(
-        axis, position
-    )
+    gap = across(z[:, node.own], z[axis, node.own] > position, axis)
+    assert gap is not None
+    if (z[axis, node.own] == position).any():  # on a level of a discrete input, or of a grid
+        position = -np.divide(*gap.rows.mean(axis=0))
+    sharp = Cut.across(axis, len(z), position, _SHARP / 2)
+    cut = at_border(z[:, rows], node.domain.y[rows], sharp, least)
+    return cut._replace(gap=gap) if cut else node.smooth_cut(axis, position)

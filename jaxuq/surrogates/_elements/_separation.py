@@ -8,7 +8,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq import polynomials
 
-from ._cuts import Cut, factors_of, monomials
+from ._cuts import Cut, factors_from_powers, monomials
 
 _MOST_TERMS = 45
 _MOST_DEGREE = 7
@@ -25,7 +25,7 @@ def powers_of(axes: list[int], width: int, degree: int) -> Int[np.ndarray, "term
 
 def _affordable(axes: list[int], runs: int, degree: int) -> list[int]:
     """The leading axes that these runs can determine a surface in. A lone axis has no curves."""
-    most = min(_MOST_TERMS, runs / 10) * (degree <= _MOST_DEGREE)
+    most = min(_MOST_TERMS, runs / 10) if degree <= _MOST_DEGREE else 0
     kept = [axis for i, axis in enumerate(axes) if math.comb(i + 1 + degree, degree) <= most]
     return axes if degree == 1 else kept * (len(kept) > 1)
 
@@ -65,7 +65,7 @@ def separating(
         return cut
 
     def signed(axes: list[int], degree: int, z: Any = z, above: Any = above) -> np.ndarray:
-        terms = monomials(z, factors_of(powers_of(axes, len(z), degree)))
+        terms = monomials(z, factors_from_powers(powers_of(axes, len(z), degree)))
         return np.asarray(terms) * np.where(above, 1, -1)
 
     for degree in range(1, _MOST_DEGREE + 1):

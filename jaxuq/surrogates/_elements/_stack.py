@@ -12,12 +12,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.custom_batching import custom_vmap
 from jax.custom_derivatives import SymbolicZero
 from jaxtyping import Float, Int
 
 from jaxuq import polynomials
 from jaxuq._core.arrays import Array, backend, pad
-from jaxuq._core.evaluate import Kernel, on_cpu
+from jaxuq._core.evaluate import Kernel, on_cpu, over_blocks
 
 from ._cuts import Partition
 
@@ -27,6 +28,9 @@ class Stack(NamedTuple):
 
     kernels: Kernel
     elements: Int[Array, " e"]
+
+
+Model = tuple[Partition, tuple[Stack, ...]]
 
 
 def _is_families(node: Any) -> bool:
@@ -101,28 +105,55 @@ def _sum(loop: Any, partition: Partition, stacks: tuple[Stack, ...], z: Array) -
     return total + 0 * z.sum(axis=0)[:, None]
 
 
-@jax.custom_jvp
-def blended(
-    partition: Partition, stacks: tuple[Stack, ...], z: Float[Array, "k n"]
-) -> Float[Array, "n c"]:
-    """The weighted mean of the elements' results."""
-    return _sum(_by_tiles, partition, stacks, z)
+def _derivatives(loop: Any, order: int, model: Model, z: Float[Array, "n k"]) -> tuple[Array, ...]:
+    """The weighted mean `(n, c)` and its derivatives, each with one more last axis."""
+    if not order:
+        return (_sum(loop, *model, z.T),)
+
+    def along(direction: Array) -> Any:
+        lower = functools.partial(_derivatives, loop, order - 1, model)
+        values, slopes = jax.jvp(lower, (z,), (jnp.broadcast_to(direction, z.shape),))
+        return values, slopes[-1]
+
+    values, highest = jax.vmap(along, out_axes=(None, -1))(jnp.eye(z.shape[1]))
+    return *values, highest
 
 
 def _instantiated(change: Any) -> Any:
     return np.zeros(change.shape, change.dtype) if isinstance(change, SymbolicZero) else change
 
 
-@functools.partial(blended.defjvp, symbolic_zeros=True)
-def _blended_change(values: Any, changes: Any) -> tuple[Array, Array]:
-    *model, z = values
-    if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(changes[:2])):
-        everywhere = functools.partial(_sum, _at_all)
-        return jax.jvp(everywhere, values, jax.tree.map(_instantiated, changes))
+@functools.cache
+def _tiled(order: int) -> Any:
+    """`_derivatives` by tiles, with rules for `vmap` and for one more derivative."""
+    plain = functools.partial(_derivatives, _by_tiles, order)
+    batched = custom_vmap(plain)
 
-    def along(direction: Array) -> tuple[Array, Array]:
-        move = jnp.broadcast_to(direction[:, None], z.shape)
-        return jax.jvp(functools.partial(_sum, _by_tiles, *model), (z,), (move,))
+    @batched.def_vmap
+    def as_more_points(size: int, mapped: Any, model: Model, z: Array) -> Any:
+        """Otherwise each point would get a copy of its element."""
+        if any(jax.tree.leaves(mapped[0])):
+            axes = jax.tree.map(lambda flag: 0 if flag else None, tuple(mapped))
+            return jax.vmap(plain, axes)(model, z), (True,) * (order + 1)
+        parts = over_blocks(functools.partial(batched, model), z.reshape(-1, z.shape[-1]))
+        return tuple(p.reshape(*z.shape[:2], *p.shape[1:]) for p in parts), (True,) * len(parts)
 
-    result, slopes = jax.vmap(along, out_axes=(None, 0))(jnp.eye(len(z)))
-    return result, (slopes * changes[2][:, :, None]).sum(axis=0)
+    differentiable = jax.custom_jvp(lambda model, z: batched(model, z))
+
+    @functools.partial(differentiable.defjvp, symbolic_zeros=True)
+    def change(values: Any, changes: Any) -> Any:
+        if not all(isinstance(leaf, SymbolicZero) for leaf in jax.tree.leaves(changes[0])):
+            everywhere = functools.partial(_derivatives, _at_all, order)
+            return jax.jvp(everywhere, values, jax.tree.map(_instantiated, changes))
+        parts = _tiled(order + 1)(*values)
+        moves = (jnp.expand_dims(changes[1], range(1, part.ndim - 1)) for part in parts[1:])
+        return parts[:-1], tuple((a * b).sum(-1) for a, b in zip(parts[1:], moves, strict=True))
+
+    return differentiable
+
+
+def blended(
+    partition: Partition, stacks: tuple[Stack, ...], z: Float[Array, "k n"]
+) -> Float[Array, "n c"]:
+    """The weighted mean of the elements' results."""
+    return _tiled(0)((partition, stacks), z.T)[0]

@@ -68,6 +68,10 @@ class KrigingOptions(Blendable):
 
     def for_elements(self) -> "KrigingOptions":
         """A piece of a model is often smoother than the whole, or close to a plain wave."""
+        if self.lengths is not None or callable(self.trend):
+            raise InputError(
+                "Elements scale their inputs, which rules out fixed lengths and a trend function."
+            )
         if self.kernel is not None:
             return self
         return dataclasses.replace(
@@ -136,6 +140,11 @@ class KrigingOptions(Blendable):
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> KrigingFitter:
         if self.kernel is None and data.slopes is not None:  # which tell how smooth the model is
             return dataclasses.replace(self, kernel=(Matern52(), Gaussian())).fitter(data, rng)
+        if data.is_components and (self.trend == "simple" or self.variance):
+            raise InputError(
+                "These outputs are fitted by their principal components, which rules out a known "
+                "mean or variance."
+            )
         return KrigingFitter(self, data, rng)
 
 

@@ -12,7 +12,7 @@ from jaxuq._core.arrays import HOST
 from jaxuq._core.linalg import solve_lower
 
 from .._validation import principal_parts
-from ._cuts import factors_of, monomials
+from ._cuts import factors_from_powers, monomials
 from ._scout import misses, scout
 from ._separation import affordable_powers, powers_of
 
@@ -34,7 +34,7 @@ class Step(NamedTuple):
     misfit: float = math.inf
 
     def heights(self, z: Float[np.ndarray, "k n"]) -> Float[np.ndarray, " n"]:
-        return self.coefficients @ monomials(z, factors_of(self.powers))
+        return self.coefficients @ monomials(z, factors_from_powers(self.powers))
 
 
 def _features(heights: Float[np.ndarray, " n"], z: Float[np.ndarray, "k n"]) -> np.ndarray:
@@ -70,7 +70,7 @@ class _StepFitter:
     def __call__(self, step: Step, most: int) -> Step:
         from scipy.optimize import least_squares
 
-        terms = np.asarray(monomials(self.z, factors_of(step.powers)))
+        terms = np.asarray(monomials(self.z, factors_from_powers(step.powers)))
 
         def residuals(coefficients: np.ndarray) -> np.ndarray:
             features, _, sizes = self._solve(coefficients @ terms)
@@ -130,7 +130,7 @@ def _guesses(stiff: processes.Trial, plain: processes.Trial, axes: list[int]) ->
     for degree in 1, 2:
         if not (powers := affordable_powers(axes, len(z), z.shape[1], degree)).size:
             return
-        terms = np.asarray(monomials(z, factors_of(powers)))
+        terms = np.asarray(monomials(z, factors_from_powers(powers)))
         size, spread = abs(leading) / (abs(leading).sum() + 1e-300), terms @ terms.T / z.shape[1]
         spread += 1e-9 * np.eye(len(terms))
         sides = np.linalg.solve(
@@ -171,7 +171,10 @@ def _classifiers(z: np.ndarray, above: Bool[np.ndarray, " n"], axes: list[int]) 
     for degree in range(1, 6):
         if not (powers := affordable_powers(axes, len(z), z.shape[1], degree)).size:
             return
-        terms, coefficients = np.asarray(monomials(z, factors_of(powers))), np.zeros(len(powers))
+        terms, coefficients = (
+            np.asarray(monomials(z, factors_from_powers(powers))),
+            np.zeros(len(powers)),
+        )
         for _ in range(10):
             chance = HOST.expit(coefficients @ terms)
             curvature = (terms * chance * (1 - chance)) @ terms.T + 1e-3 * np.eye(len(terms))
