@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import fitted, true_error, uniforms
+from helpers import fitted, normals, true_error, uniforms
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxuq as uq
@@ -74,6 +74,15 @@ def test_a_goal_ends_it_early_or_is_reported_as_missed():
     assert len(model.x) < 200 and max(model.error, true_error(model, peak, SQUARE)) < 1e-3
     with pytest.warns(uq.UQWarning, match="above the goal of 1e-09"):
         uq.fit_adaptive(peak, SQUARE, uq.Kriging(), 20, goal=1e-9)
+
+
+def test_a_goal_is_confirmed_in_the_tails():
+    def clipped(x):
+        return np.clip(x[..., 0] + 0.3 * x[..., 1], -2, 2)
+
+    with pytest.warns(uq.UQWarning, match="above the goal"):
+        model = uq.fit_adaptive(clipped, normals(2), uq.PCE(), 40, goal=1e-5)
+    assert model.error > true_error(model, clipped, normals(2)) / 3
 
 
 def test_batches_of_a_jitted_curve():

@@ -163,6 +163,13 @@ def test_elements_keep_the_runs_that_a_fixed_basis_needs():
     assert len(model.elements) > 1 and min(map(len, model.rows)) > 21
 
 
+def test_a_surrogate_with_a_jump_is_calibrated_without_gradients():
+    model, noise = fitted(jump, SQUARE, 120, ELEMENTS), uq.GaussianNoise(std=0.05)
+    posterior = uq.calibrate(model, SQUARE, 3.0, noise, key=0)
+    assert posterior.method == "SMC"
+    assert np.median(jump(posterior.draws.reshape(-1, 2))) == pytest.approx(3, abs=0.05)
+
+
 def test_curves_with_a_jump():
     def curves(x):
         return np.exp(-np.outer(1 + x[:, 1] + (x[:, 0] > 0.4), np.linspace(0, 2, 30)))

@@ -222,3 +222,15 @@ def test_bad_gradients_are_refused():
 def test_gradients_are_never_ignored(refuser):
     with pytest.raises(uq.InputError, match="gradients"):
         uq.fit(refuser, INPUTS, X, Y, gradients=G)
+
+
+@pytest.mark.parametrize("key", [0, 2])
+def test_gradients_across_a_kink_do_not_make_kriging_swing(key):
+    def clipped(x):
+        return np.clip(x @ [1, 0.3], -2, 2)
+
+    inputs = uq.Inputs({"a": uq.Normal(0, 1), "b": uq.Normal(0, 1)})
+    x = uq.sample(inputs, 100, uq.LatinHypercube(), key=key)
+    slopes = np.outer(abs(clipped(x)) < 2, [1, 0.3])
+    model = uq.fit(uq.Kriging(), inputs, x, clipped(x), gradients=slopes, validate=False)
+    assert true_error(model, clipped, inputs) < 0.05

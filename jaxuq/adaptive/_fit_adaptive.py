@@ -142,12 +142,18 @@ class _Study:
     def finished(self, advance: Callable[[int], None]) -> Adapted:
         runs, first = self._runs, self._first_count()
         self._planner.extend(None, first - len(runs), advance)
+        probed = self._focus is not None
         while count := self._next_count():
             latest = None
             if self._usable() >= self._least:
                 latest, enough = self._assessed(last=False)
-                if enough:
+                if enough and probed:
                     return self._adapted(latest, True)
+                if enough:  # no estimate can know of a feature that no run has touched
+                    wanted = max(math.ceil(len(runs) / 4), 8 * self._width)
+                    self._planner.probe(latest, min(wanted, self._budget - len(runs)), advance)
+                    probed = True
+                    continue
             elif len(runs) >= 3 * first:
                 break
             if not self._planner.extend(latest, count, advance):  # every combination has been run

@@ -57,6 +57,14 @@ class Planner:
             runs.run(runs.unseen(sequence, self.method)[:left], advance)
         return len(runs) - before
 
+    def probe(self, latest: Round, count: int, advance: Callable[[int], None]) -> None:
+        """Runs in the widest gaps and the tails, whatever the surrogate expects there."""
+        survey = latest.survey
+        gaps = survey.distance[:, 0] ** 8 * latest.good[survey.nearest[:, 0]]
+        self.runs.run(
+            self.runs.unseen(latest.draws[survey.best(gaps, count)], self.method), advance
+        )
+
     def _chosen(self, latest: Round, count: int) -> Float[np.ndarray, "_ d"]:
         draws, survey = latest.draws, latest.survey
         if self.criterion in BY_BASIS:

@@ -14,7 +14,7 @@ from ._identifiability import describe, narrowing_of, unidentified_directions
 from ._likelihood import Joint
 from ._posterior import Posterior
 from ._run import make_job, may_differentiate, run
-from ._samplers import Outcome, Sampler
+from ._samplers import SMC, Outcome, Sampler
 from ._starting_points import as_initial
 from ._target import Problem
 
@@ -45,10 +45,11 @@ def calibrate(
 
     `observed` has the output's shape, or one more leading axis for repeats, or is a list of
     `Experiment`. A surrogate's own error adds to the noise. Points where the model fails are
-    rejected. Without `sampler`, it is NUTS, or DRAM for a `BlackBox`, or SMC if there are several
-    modes or a discrete input. Without `draws`, chains run until their means and spreads are sure.
+    rejected. Without `sampler`, it is NUTS, or DRAM for a `BlackBox`, or SMC for several modes,
+    a discrete input or a surrogate with a jump. Without `draws`, chains run until they are sure.
     """
     joint = Joint(model, inputs, observed, noise, surrogate_error, may_differentiate(sampler))
+    sampler = SMC() if sampler is None and joint.subject.has_jumps else sampler
     job = make_job(_problem(joint, initial), key, chains, warmup, draws, thin)
     return _completed(joint, *run(sampler, job, checkpoint, progress))
 

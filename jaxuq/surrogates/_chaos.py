@@ -126,6 +126,8 @@ class PolynomialChaos(Fitted):
 
 
 def _combine(coefficients: Float[Array, "terms *out"], values: Float[Array, "terms n"]) -> Array:
+    if isinstance(coefficients, np.ndarray) and isinstance(values, np.ndarray):
+        return np.tensordot(values, coefficients, (0, 0))
     return jnp.moveaxis(jnp.tensordot(coefficients, values, (0, 0), precision="highest"), -1, 0)
 
 

@@ -8,7 +8,7 @@ from jaxtyping import Float, Int
 
 from jaxuq._core.arrays import Array, as_floats, first_bad_row, is_traced
 from jaxuq._core.errors import InputError, listing, warn
-from jaxuq.inputs import column_labels
+from jaxuq.inputs import column_labels, is_constant
 
 _MOST_CHECKED_SITES = 1000
 _MOST_CHECKED_OUTPUTS = 8
@@ -54,6 +54,12 @@ def contradictions(
 
     Between neighbours, the trapezoid rule on the gradients should give the change of the value.
     """
+    reach = abs(slopes[:, along] * x.std(axis=0)[along, None]).max(axis=(0, 1))
+    if (is_constant(y) & (reach > 1e-6 * max(abs(y).max(), 1e-6))).any():
+        raise InputError(
+            "An output is the same in every run although its gradients are not 0, so no error can "
+            "be estimated. Check the gradients, or add runs where it differs."
+        )
     step = len(x) // _MOST_CHECKED_SITES + 1
     x, y, slopes = x[::step], y[::step], slopes[::step]
     if (freedom := len(x) - 1 - len(along)) < 5:

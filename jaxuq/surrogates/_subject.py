@@ -4,6 +4,7 @@ import math
 import numbers
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
@@ -19,6 +20,7 @@ from jaxuq.inputs import Inputs, check_inputs
 
 from ._base import Surrogate
 from ._derived import output_shape
+from ._elements import Piecewise
 
 _DOUBTFUL_ERROR = 0.25
 _DOUBTFUL_OUTSIDE = 0.05
@@ -58,6 +60,11 @@ class Subject:
     @property
     def is_black_box(self) -> bool:
         return isinstance(self.kernel, HostKernel)
+
+    @property
+    def has_jumps(self) -> bool:
+        parts = jax.tree.leaves(self.surrogate, is_leaf=lambda part: isinstance(part, Piecewise))
+        return any(isinstance(part, Piecewise) and "jump" in part.borders for part in parts)
 
     def output_size(self) -> int:
         """The number of outputs. Only a call would tell for a black box, so that is a guess."""

@@ -1,7 +1,7 @@
 """Surfaces that divide the inputs, and the weights with which the parts blend across them."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import equinox as eqx
 import numpy as np
@@ -34,8 +34,7 @@ class Cut(NamedTuple):
 
     A point's height is the polynomials' mean. Each side also trains on the runs of the other that
     lie within `reach`, and `step` is the sides' mean squared difference at a kink or jump.
-    `apart` samples that difference for each output, up to a factor. `gap` is where the break may
-    lie, if the cut was put at a given place.
+    `gap` is where the break may lie, if the cut was put at a given place.
     """
 
     powers: Int[np.ndarray, "terms k"]
@@ -43,7 +42,6 @@ class Cut(NamedTuple):
     kind: Kind = "blend"
     reach: float = 0.0
     step: float = 0.0
-    apart: Any = None
     gap: "Cut | None" = None
 
     @classmethod

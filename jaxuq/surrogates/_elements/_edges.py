@@ -59,7 +59,7 @@ class _Sides:
             return cut
         narrow = Cut.across(axis, len(points), ends[0] + share * np.ptp(ends), width * np.ptp(ends))
         step = width**2 * ((first - last) ** 2).sum() / len(first)
-        return narrow._replace(kind="kink", step=step, apart=first - last)
+        return narrow._replace(kind="kink", step=step)
 
     def relabel(self, least: int, rounds: int = _ROUNDS) -> None:
         """Runs near the edge change sides, while the other side predicts them much better."""
@@ -92,8 +92,7 @@ class _Sides:
         # Two processes also beat one on a smooth model that varies unevenly, but not at the cut.
         band = order[: max(int(count ** (1 - 1 / len(self.z)) * 1.5), 4)][: count // 4 + 2]
         chance = 1.5 * len(cut.powers) * math.log(count) / count * cut.is_oblique
-        differences = (residuals[1] - residuals[0])[order]
-        apart = (differences**2).sum(axis=1)
+        apart = ((residuals[1] - residuals[0]) ** 2).sum(axis=1)[order]
         step = apart[: 2 * len(cut.powers)].mean()
         kind: Kind = "jump" if step > 0.2 * apart[: count // 3].mean() else "kink"
         # A surface of many terms can follow a steep slope, and gain a little by that.
@@ -104,7 +103,7 @@ class _Sides:
             and (kind == "kink" or step > 9 * own[band].mean())
         ):
             return None
-        return cut._replace(kind=kind, step=step, apart=differences[: 2 * len(cut.powers)])
+        return cut._replace(kind=kind, step=step)
 
 
 def _nearest(heights: Float[np.ndarray, " n"], most: int) -> Int[np.ndarray, " _"]:
@@ -125,11 +124,9 @@ def find_edges(
     if not (residuals := plain.left_out.residuals).any():
         return []
     # An edge shows in the few combinations of outputs that are predicted worst.
-    mixing = np.eye(min(y.shape[1], 2))
     if y.shape[1] > 2:
         mixing = principal_parts(residuals, 2, 0.05)
-        mixing /= np.linalg.norm(mixing, axis=0)
-        y = y @ mixing
+        y = y @ (mixing / np.linalg.norm(mixing, axis=0))
         plain = scout(z[:, :MOST_SCOUTED], y[:MOST_SCOUTED], plain.settings)
     axes = np.argsort(plain.covariance.lengths, kind="stable").tolist()
     axes = axes[: min(max(len(y) // 8, 1), _MOST_AXES)]
@@ -147,7 +144,7 @@ def find_edges(
             cuts.append(cut)
         if cut is not None:
             break
-    return [cut._replace(apart=cut.apart @ mixing.T) for cut in cuts if cut is not None]
+    return [cut for cut in cuts if cut is not None]
 
 
 def _across_an_input(

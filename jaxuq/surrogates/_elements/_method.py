@@ -9,7 +9,6 @@ from jaxtyping import Float
 
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
-from jaxuq.design import SobolSequence, sample
 
 from .._base import Blendable, Fitter
 from .._compressed import Compressed, CompressedFitter
@@ -17,14 +16,11 @@ from .._nested import Nested, Wrapper, beyond_folds
 from .._training import MOST_SEPARATE_OUTPUTS, TrainingData
 from .._validation import HeldOut, Rows, shared_loadings
 from ._adaptive import NEGLIGIBLE, Splitter
-from ._cuts import Cut, Partition, distinct_cuts
+from ._cuts import Partition, distinct_cuts
+from ._doubt import error_at_edges
 from ._nodes import Domain, Node
 from ._regular import Splits, check_splits, regular_leaves
 from ._surrogate import Piecewise
-
-_DRAWS, _NEAREST_DRAWS = 2**15, 64
-# The vote of a cut's surfaces is weighted by distance, so it is surer than a count would be.
-_OVERCONFIDENCE = 1.5
 
 
 @dataclass(frozen=True)
@@ -126,13 +122,15 @@ class PiecewiseFitter(Fitter):
         data, elements = self._data, []
         squared_error = np.full(data.means.shape[1], np.nan)
         if held_out is not None:
-            squared_error = np.mean(held_out.residuals**2, axis=0) + data.within + self._at_edges()
+            squared_error = np.mean(held_out.residuals**2, axis=0) + data.within
         for leaf, inner in zip(self.leaves, self._inner, strict=True):
             element, own = inner.surrogate(held_out is not None)
             elements.append(element)
             if own is not None and _has_a_tail(leaf):
                 share = len(leaf.own) / len(data.sites)
                 squared_error += share * beyond_folds(element, own, leaf.data)
+        if held_out is not None:
+            squared_error += error_at_edges(self._domain, self.leaves, elements)
         residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
         return Piecewise(
             inputs=data.inputs,
@@ -150,27 +148,6 @@ class PiecewiseFitter(Fitter):
             **data.errors(squared_error),
         )
 
-    def _at_edges(self) -> Float[np.ndarray, " m"]:
-        """The chance that a new point lies where an edge may be, times the step there."""
-        data, error = self._data, np.zeros(self._data.means.shape[1])
-        edges = {
-            id(cut): (cut, leaf.path[:depth])
-            for leaf in self.leaves
-            for depth, (cut, _) in enumerate(leaf.path)
-            if cut.step
-        }
-        if not edges:
-            return error
-        z = np.asarray(
-            self._domain.coordinates(sample(data.inputs, _DRAWS, SobolSequence(), key=0))
-        )
-        for cut, path in edges.values():
-            inside = np.asarray(Partition.of([path], len(z)).weights(z))[0] > 0.5
-            shares = (cut.apart**2).sum(axis=0) / ((cut.apart**2).sum() + 1e-300)
-            steps = cut.step * shares / np.where(data.importance > 0, data.importance, np.inf) ** 2
-            error += _doubt(cut.gap or cut, z[:, inside]) / _DRAWS * steps
-        return error
-
 
 def _fitters(leaves: list[Node], sketch: Blendable, method: Blendable, goal: float) -> list[Fitter]:
     """The full method where the error is. Elements that hardly add to it keep their sketch."""
@@ -181,17 +158,6 @@ def _fitters(leaves: list[Node], sketch: Blendable, method: Blendable, goal: flo
             break
         methods[number], errors[number] = method, leaves[number].misses(method).sum()
     return [leaf.fitter(own) for leaf, own in zip(leaves, methods, strict=True)]
-
-
-def _doubt(cut: Cut, z: Float[np.ndarray, "k n"]) -> float:
-    """The sum of w (1 - w) for the weight w of a side. A band too thin to be hit is widened."""
-    middle = cut.rows.mean(axis=0)
-    for factor in 4.0 ** np.arange(16):
-        wider = cut._replace(rows=middle + factor * (cut.rows - middle))
-        weights = np.asarray(Partition.of([((wider, 1),)], len(z)).weights(z))[0]
-        if np.count_nonzero(doubts := weights * (1 - weights)) >= min(_NEAREST_DRAWS, len(doubts)):
-            break
-    return _OVERCONFIDENCE * doubts.sum() / factor
 
 
 def _has_a_tail(leaf: Node) -> bool:

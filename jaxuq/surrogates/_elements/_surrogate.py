@@ -127,6 +127,7 @@ def _prediction(
     offset, square, variance, noise = jnp.split(blended(partition, stacks, coordinates(x)), 4, 1)
     # Near an edge, the sides' disagreement is the doubt about which one holds.
     variance += jnp.maximum(square - offset**2 * (1 + 1e-15), 0)
+    variance += 1e-30 * (square + centre[None] ** 2)  # rounding, where an element is exact
     return Prediction.of(
         centre[None] + offset, variance, noise, loadings, like.shape, region.outside(x)
     )

@@ -10,6 +10,7 @@ from jaxuq._core.arrays import segment_sum
 from jaxuq._core.errors import InputError
 from jaxuq.design import sample
 from jaxuq.inputs import is_constant
+from jaxuq.kernels import Gaussian
 
 from .._base import Fitter
 from .._sites import site_means
@@ -21,7 +22,7 @@ from ._features import Coordinates
 from ._noise import Replication, fit_with_noise
 from ._sloped import Sloped, check_options
 from ._surrogate import Calibration, GaussianProcess, Runs, joined
-from ._trends import TrendChooser
+from ._trends import Proposal, TrendChooser
 
 if TYPE_CHECKING:
     from ._methods import KrigingOptions
@@ -71,14 +72,7 @@ class KrigingFitter(Fitter):
                     block, _replication(data, outputs), self._trends.plain, trend_for
                 )
             else:
-                # An element is sketched first, and the full fit goes on from there.
-                sketch = repr(options.sketch()), number
-                fit, noise = (
-                    block.fit(every, trend_for(None), None, known=data.memo.get(sketch)),
-                    None,
-                )
-                if data.is_element:
-                    data.memo[sketch] = fit.found
+                fit, noise = self._fit(block, number, trend_for(None)), None
             self._blocks.append(block)
             self._fits.append(fit)
             self._noises.append(noise)
@@ -87,6 +81,38 @@ class KrigingFitter(Fitter):
         self._doubt_share = np.mean(doubt / (doubt + noise + 1e-300), axis=0)
         self.is_noisy = bool(((self._doubt_share < 0.5) & noise.any(axis=0)).any())
         self.varying_noise = self.modelled and bool(np.log(noise + 1e-300).std(axis=0).max() > 0.3)
+
+    def _fit(self, block: Block, number: int, trend: Proposal) -> BlockFit:
+        data, every = self.data, np.arange(len(block.y))
+        # An element is sketched first, and the full fit goes on from there.
+        sketch = repr(self.options.sketch()), number
+        fit = block.fit(every, trend, None, known=data.memo.get(sketch))
+        # On a kink or a spike, the Gaussian kernel can be the likeliest and still swing wildly.
+        rougher = [form for form in block.forms if not isinstance(form.kernel, Gaussian)]
+        if rougher and isinstance(fit.found.form.kernel, Gaussian):
+            missed, swing = self._risks(block, fit)
+            if swing > missed / 10 or (data.slopes is not None and missed > 1e-3):
+                rival = block.fit(every, trend, None, forms=rougher)
+                fit = rival if sum(self._risks(block, rival)) < missed + swing else fit
+        if data.is_element:
+            data.memo[sketch] = fit.found
+        return fit
+
+    def _risks(self, block: Block, fit: BlockFit) -> tuple[float, float]:
+        """The leave-one-out error, and how far a mean that is not exact strays past the runs."""
+        y, x = block.y, self._draws
+        missed = float(np.mean((y - fit.left_out.mean) ** 2)) / block.scale**2
+        if missed < 1e-3:
+            return missed, 0.0
+        mean = fit.component.mean(x, self.coordinates(x))
+        past = np.mean((mean - np.clip(mean, y.min(axis=0), y.max(axis=0))) ** 2) / block.scale**2
+        return missed, float(past) * min(10 * missed, 1)
+
+    @functools.cached_property
+    def _draws(self) -> Float[np.ndarray, "n d"]:
+        """Points like those that users will ask about."""
+        count = int(np.clip(2**22 // len(self.block), 64, 1024))
+        return np.asarray(sample(self.data.inputs, count, key=0))
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
         return self.data.means - np.asarray(self._left_out.mean)
@@ -160,8 +186,8 @@ class KrigingFitter(Fitter):
 
     @functools.cached_property
     def _at_draws(self) -> Moments:
-        """Uncalibrated predictions at points like those that users will ask about."""
-        x = sample(self.data.inputs, int(np.clip(2**22 // len(self.block), 64, 1024)), key=0)
+        """Uncalibrated predictions."""
+        x = self._draws
         z, silent = self.coordinates(x), np.zeros((len(x), 1))
         return joined([fit.component.predict(x, z, silent) for fit in self._fits], self.block)
 
