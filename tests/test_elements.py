@@ -37,6 +37,13 @@ def test_cuts_follow_jumps_and_kinks(function, kind, gain):
     assert uq.validate(model, x, function(x)).coverage > 0.9
 
 
+def test_a_curved_kink_is_placed_where_its_sides_meet():
+    def ring(x):
+        return smooth(x) + 3 * abs(((x - 0.45) ** 2).sum(axis=1) - 0.1)
+
+    assert true_error(fitted(ring, SQUARE, 200, ELEMENTS, validate=False), ring, SQUARE) < 1e-8
+
+
 @pytest.mark.parametrize("method", [ELEMENTS, uq.Auto()])
 def test_a_jump_between_two_runs_counts_in_the_error(method):
     def step(x):

@@ -1,4 +1,4 @@
-"""The error that comes of not knowing just where a jump or a kink lies."""
+"""The errors of elements that no held-out run shows: at jumps and kinks, and in the tails."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq.design import SobolSequence, sample
-
 from .._base import Fitted, unkept
+from .._nested import beyond_folds
+from .._validation import HeldOut
 from ._cuts import Cut, Partition, Path
 from ._nodes import Domain, Node
 
-_DRAWS, _FEWEST_HITS, _MOST_HITS = 2**15, 64, 1024
+_FEWEST_HITS, _MOST_HITS = 256, 1024
 # The vote of a cut's surfaces is weighted by distance, so it is surer than a count would be.
 _OVERCONFIDENCE = 1.5
 
@@ -44,9 +44,7 @@ def error_at_edges(domain: Domain, leaves: Sequence[Node], elements: Sequence[Fi
     if not edges:
         return 0.0
     error = np.zeros(domain.y.shape[1])
-    draws = np.asarray(
-        domain.coordinates(sample(domain.data.inputs, _DRAWS, SobolSequence(), key=0))
-    )
+    draws = domain.draws
     for cut, path in edges.values():
         z = draws[:, _weight(path, draws) > 0.5]
         chances = _chances(cut, z)
@@ -58,5 +56,22 @@ def error_at_edges(domain: Domain, leaves: Sequence[Node], elements: Sequence[Fi
                 shares = _weight(later[1:], z) * (2 * later[0][1] - 1)
                 if len(own := np.flatnonzero(shares)):
                     apart[own] += shares[own, None] * unkept(element.mean_kernel)(z[:, own].T)
-        error += chances[kept] @ apart**2 * len(hits) / max(len(kept), 1) / _DRAWS
+        chances, sides = chances[kept], np.sign(cut.heights(z))
+        if cut.kind == "kink":  # where the sides are in the wrong order, the cut is surely off
+            leading = (apart * domain.data.importance**2) @ (sides @ apart)
+            chances = np.maximum(chances, leading * sides < 0)
+        error += chances @ apart**2 * len(hits) / max(len(kept), 1) / draws.shape[1]
     return error
+
+
+def error_in_tails(leaf: Node, element: Fitted, held_out: HeldOut) -> Any:
+    data, ends = leaf.domain.data, [marginal.support for marginal in leaf.data.inputs.marginals]
+    if np.isfinite(np.array(ends, float)).all():
+        return 0.0
+    if not any(cut.is_oblique for cut, _ in leaf.path):
+        return beyond_folds(element, held_out, leaf.data) * len(leaf.own) / len(data.sites)
+    # Its own estimate covers its box, which holds points of other elements too.
+    draws = leaf.domain.draws[:, :8192]
+    own, kernel = draws[:, _weight(leaf.path, draws) > 0.5].T, unkept(element.prediction_kernel)
+    total = sum((kernel(part).std ** 2).sum(axis=0) for part in np.array_split(own, 16))
+    return np.maximum(total - len(own) * np.mean(held_out.residuals**2, axis=0), 0) / draws.shape[1]

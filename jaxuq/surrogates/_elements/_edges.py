@@ -11,6 +11,7 @@ from jaxuq import processes
 from .._validation import principal_parts
 from ._cuts import Cut, Kind
 from ._guesses import PROMISING, axis_scans, soft_steps
+from ._meeting import where_sides_meet
 from ._scout import MOST_SCOUTED, misses, scout
 from ._separation import across, separating
 
@@ -48,8 +49,7 @@ class _Sides:
         ends = -cut.rows[:, 0] / cut.rows[:, 1]
         points = np.tile(self.z[:, np.argsort(abs(cut.heights(self.z)), kind="stable")[:12]], 2)
         points[axis] = np.repeat(ends, points.shape[1] // 2)
-        below, above = (trial.mean(points) + centre for trial, centre in self._fits)
-        first, last = np.split(above - below, 2)
+        first, last = np.split(self._apart(points), 2)
         share = np.clip(np.vdot(first, first - last) / (((first - last) ** 2).sum() + 1e-300), 0, 1)
         miss = ((first + share * (last - first)) ** 2).sum() / (
             ((first - last) ** 2).sum() + 1e-300
@@ -60,6 +60,18 @@ class _Sides:
         narrow = Cut.across(axis, len(points), ends[0] + share * np.ptp(ends), width * np.ptp(ends))
         step = width**2 * ((first - last) ** 2).sum() / len(first)
         return narrow._replace(kind="kink", step=step)
+
+    def _apart(self, z: Float[np.ndarray, "k n"]) -> Float[np.ndarray, "n m"]:
+        below, above = (trial.mean(z) + centre for trial, centre in self._fits)
+        return above - below
+
+    def sharpened(self, cut: Cut, z: Float[np.ndarray, "k n"], axes: list[int]) -> Cut:
+        heights = cut.heights(self.z)
+        near = np.argsort(abs(heights), kind="stable")[: len(heights) // 3]
+        mixing = np.sign(heights[near]) @ self._apart(self.z[:, near])
+        mixing /= np.linalg.norm(mixing) + 1e-300
+        doubt = math.sqrt(sum(misses(trial).mean() for trial, _ in self._fits))
+        return where_sides_meet(cut, lambda z: self._apart(z) @ mixing, doubt, z, axes)
 
     def relabel(self, least: int, rounds: int = _ROUNDS) -> None:
         """Runs near the edge change sides, while the other side predicts them much better."""
@@ -141,7 +153,7 @@ def find_edges(
         cut = separating(z, above, axes) or separating(z, heights > 0, axes)
         if cut is not None and (cut.is_oblique or not any(cuts)):
             cut = sides.judged(cut, plain, least)
-            cuts.append(cut)
+            cuts.append(cut and sides.sharpened(cut, z, axes))
         if cut is not None:
             break
     return [cut for cut in cuts if cut is not None]

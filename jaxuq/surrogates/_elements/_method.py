@@ -12,12 +12,12 @@ from jaxuq._core.linalg import cores_for_lapack
 
 from .._base import Blendable, Fitter
 from .._compressed import Compressed, CompressedFitter
-from .._nested import Nested, Wrapper, beyond_folds
+from .._nested import Nested, Wrapper
 from .._training import MOST_SEPARATE_OUTPUTS, TrainingData
 from .._validation import HeldOut, Rows, shared_loadings
 from ._adaptive import NEGLIGIBLE, Splitter
 from ._cuts import Partition, distinct_cuts
-from ._doubt import error_at_edges
+from ._doubt import error_at_edges, error_in_tails
 from ._nodes import Domain, Node
 from ._regular import Splits, check_splits, regular_leaves
 from ._surrogate import Piecewise
@@ -126,9 +126,8 @@ class PiecewiseFitter(Fitter):
         for leaf, inner in zip(self.leaves, self._inner, strict=True):
             element, own = inner.surrogate(held_out is not None)
             elements.append(element)
-            if own is not None and _has_a_tail(leaf):
-                share = len(leaf.own) / len(data.sites)
-                squared_error += share * beyond_folds(element, own, leaf.data)
+            if own is not None:
+                squared_error += error_in_tails(leaf, element, own)
         if held_out is not None:
             squared_error += error_at_edges(self._domain, self.leaves, elements)
         residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
@@ -158,9 +157,3 @@ def _fitters(leaves: list[Node], sketch: Blendable, method: Blendable, goal: flo
             break
         methods[number], errors[number] = method, leaves[number].misses(method).sum()
     return [leaf.fitter(own) for leaf, own in zip(leaves, methods, strict=True)]
-
-
-def _has_a_tail(leaf: Node) -> bool:
-    """Past an oblique cut its box holds points that are not its own, which must not count."""
-    ends = [float(end) for marginal in leaf.data.inputs.marginals for end in marginal.support]
-    return not (np.isfinite(ends).all() or any(cut.is_oblique for cut, _ in leaf.path))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from jaxuq.design import SobolSequence, sample
 from jaxuq.inputs import Constant, Discrete, Inputs, Marginal, TruncatedNormal, Uniform, is_constant
 
 from .._base import Blendable, Fitter
@@ -34,6 +35,10 @@ class Domain:
         ends = np.array([marginal.support for marginal in data.inputs.marginals], float).T
         self.ends = np.nan_to_num(self.coordinates(ends), nan=np.inf, posinf=np.inf, neginf=-np.inf)
         self.ends[:, 0] = np.where(self.ends[:, 0] < self.ends[:, 1], self.ends[:, 0], -np.inf)
+
+    @functools.cached_property
+    def draws(self) -> Float[np.ndarray, "k n"]:
+        return np.asarray(self.coordinates(sample(self.data.inputs, 2**15, SobolSequence(), key=0)))
 
     def root(self) -> "Node":
         every = np.arange(len(self.y))
