@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -16,7 +17,7 @@ from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq._core.tracing import trace
 from jaxuq.design import sample
 from jaxuq.inputs import Constant, GaussianCopula, Inputs, Marginal, check_inputs
-from jaxuq.surrogates import Subject, Surrogate, output_shape
+from jaxuq.surrogates import Subject, Surrogate, linearised, output_shape
 
 from ._experiment import Experiment, Setup, as_noise, source_of
 from ._kernel import Term, black_box_kernel, compiled_kernel
@@ -158,7 +159,7 @@ class Joint:
             return black_box_kernel(self.subject.kernel, self._shape, names, terms)
         if surrogate is not None and surrogate_error is not False:
             overlaps = self._overlaps(surrogate)
-            if surrogate_error or self._error_matters(overlaps):
+            if surrogate_error or self._error_matters(terms, overlaps):
                 stochastic = surrogate.fitted.is_stochastic
                 model = self.subject.prediction_kernel()
                 return compiled_kernel(model, self._shape, names, terms, overlaps, stochastic)
@@ -182,26 +183,28 @@ class Joint:
         shared = (near @ seen[:, own].any(axis=1) for near, own in zip(nearness, seen, strict=True))
         return np.maximum(list(shared), 1.0)
 
-    def _error_matters(self, overlaps: Float[np.ndarray, " experiments"]) -> bool:
+    def _error_matters(
+        self, terms: list[Term], overlaps: Float[np.ndarray, " experiments"]
+    ) -> bool:
         """A variance costs far more than a mean, so it is left out where it adds 1% or so."""
-        if any(setup.noise_names or setup.has_observe for setup in self.setups):
+        if any(setup.noise_names for setup in self.setups):
             return True
         count = max(16, 256 // len(self.setups))
         points = self._probes(self.setups, count)
-        prediction = evaluate(self.subject.prediction_kernel(), points)
-        shape = len(self.setups), count, math.prod(self._shape)
-        means, variances = (
-            prediction.mean.reshape(*shape[:2], *self._shape),
-            prediction.std.reshape(shape) ** 2,
-        )
-        shares = np.zeros(count)
-        for noise, data, overlap, mean, variance in zip(
-            self._noises, self._data, overlaps, means, variances, strict=True
+        whole, shares = evaluate(self.subject.prediction_kernel(), points), np.zeros(count)
+        for number, (noise, data, term) in enumerate(
+            zip(self._noises, self._data, terms, strict=True)
         ):
+            own = jax.tree.map(
+                operator.itemgetter(slice(number * count, (number + 1) * count)), whole
+            )
+            if term.observe is not None:
+                own = jax.jit(linearised)(term.observe, own)
+            mean, variance = np.asarray(own.mean), np.reshape(own.std, (count, -1)) ** 2
             resolved = np.square(noise.least_std(abs(mean).min(axis=0)))
             if not np.all(resolved > 0):
                 return True
-            shares += overlap * variance @ (data.used.sum(axis=0) / resolved)
+            shares += overlaps[number] * np.asarray(variance) @ (data.used.sum(axis=0) / resolved)
         return not (shares.mean() < 0.02 and shares.max() < 0.2)
 
     def whole(self, x: Float[np.ndarray, "*n varying"]) -> Float[np.ndarray, "*n d"]:
