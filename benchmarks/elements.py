@@ -77,7 +77,7 @@ _BROKEN = {
 
 
 def jumps():
-    """Errors at equal runs, as medians of three designs. The last gain is over the better global model."""
+    """Median errors of three designs. The last gain is over the better global model."""
     names = "Global", "Elements", "Gain", "Adaptive global", "Adaptive elements", "Gain"
     header("Function", "Inputs", "Runs", *names)
     methods = uq.Kriging(), uq.MultiElement(uq.Kriging())
