@@ -93,10 +93,7 @@ def _repeated(y: Any, count: int) -> Any:
 class _SymmetricFitter(Fitter):
     def __init__(self, options: Symmetric, data: TrainingData, rng: np.random.Generator) -> None:
         self._data, self._orders = data, options.orders(data.inputs)
-        x, count = (
-            np.asarray(_images(data.sites[data.site_of_row], self._orders)),
-            len(self._orders),
-        )
+        x, count = _images(data.sites[data.site_of_row], self._orders), len(self._orders)
         noise = None if data.noise is None else _repeated(data.noise.reshape(data.y.shape), count)
         with warnings.catch_warnings(action="ignore", category=UQWarning):  # given already
             images = training_data(data.inputs, x, _repeated(data.y, count), noise, True)

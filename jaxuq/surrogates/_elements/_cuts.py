@@ -105,5 +105,10 @@ class Partition(eqx.Module):
         return polynomials.products(xp.maximum(table, 0), self.paths)
 
 
+def weight_of(path: Path, z: Float[np.ndarray, "k n"]) -> Float[np.ndarray, " n"]:
+    """That of the part to which `path` leads."""
+    return np.asarray(Partition.of([path], len(z)).weights(z))[0]
+
+
 def distinct_cuts(paths: Sequence[Path]) -> list[Cut]:
     return list({id(cut): cut for path in paths for cut, _ in path}.values())

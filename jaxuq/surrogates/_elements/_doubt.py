@@ -9,7 +9,7 @@ from jaxtyping import Float
 from .._base import Fitted, unkept
 from .._nested import beyond_folds
 from .._validation import HeldOut
-from ._cuts import Cut, Partition, Path
+from ._cuts import Cut, weight_of
 from ._nodes import Domain, Node
 
 _FEWEST_HITS, _MOST_HITS = 256, 1024
@@ -17,16 +17,12 @@ _FEWEST_HITS, _MOST_HITS = 256, 1024
 _OVERCONFIDENCE = 1.5
 
 
-def _weight(path: Path, z: Float[np.ndarray, "k n"]) -> Float[np.ndarray, " n"]:
-    return np.asarray(Partition.of([path], len(z)).weights(z))[0]
-
-
 def _chances(cut: Cut, z: Float[np.ndarray, "k n"]) -> Float[np.ndarray, " n"]:
     """w (1 - w) for the weight w of a side. A band too thin to be hit is widened to match."""
     rows = (cut.gap or cut).rows
     for factor in 4.0 ** np.arange(12):
         wider = cut._replace(rows=rows.mean(axis=0) + factor * (rows - rows.mean(axis=0)))
-        share = _weight(((wider, 1),), z)
+        share = weight_of(((wider, 1),), z)
         if np.count_nonzero(chances := share * (1 - share)) >= min(_FEWEST_HITS, len(chances)):
             break
     # The sides of a kink part in proportion to the width.
@@ -43,17 +39,16 @@ def error_at_edges(domain: Domain, leaves: Sequence[Node], elements: Sequence[Fi
     }
     if not edges:
         return 0.0
-    error = np.zeros(domain.y.shape[1])
-    draws = domain.draws
+    error, draws = np.zeros(domain.y.shape[1]), domain.draws
     for cut, path in edges.values():
-        z = draws[:, _weight(path, draws) > 0.5]
+        z = draws[:, weight_of(path, draws) > 0.5]
         chances = _chances(cut, z)
         hits = np.flatnonzero(chances)
-        z, kept = z[:, hits[:_MOST_HITS]], hits[:_MOST_HITS]
-        apart = np.zeros((len(kept), len(error)))
+        kept = hits[:_MOST_HITS]
+        z, apart = z[:, kept], np.zeros((len(kept), len(error)))
         for leaf, element in zip(leaves, elements, strict=True):
             if len(later := leaf.path[len(path) :]) and later[0][0] is cut:
-                shares = _weight(later[1:], z) * (2 * later[0][1] - 1)
+                shares = weight_of(later[1:], z) * (2 * later[0][1] - 1)
                 if len(own := np.flatnonzero(shares)):
                     apart[own] += shares[own, None] * unkept(element.mean_kernel)(z[:, own].T)
         chances, sides = chances[kept], np.sign(cut.heights(z))
@@ -72,6 +67,6 @@ def error_in_tails(leaf: Node, element: Fitted, held_out: HeldOut) -> Any:
         return beyond_folds(element, held_out, leaf.data) * len(leaf.own) / len(data.sites)
     # Its own estimate covers its box, which holds points of other elements too.
     draws = leaf.domain.draws[:, :8192]
-    own, kernel = draws[:, _weight(leaf.path, draws) > 0.5].T, unkept(element.prediction_kernel)
+    own, kernel = draws[:, weight_of(leaf.path, draws) > 0.5].T, unkept(element.prediction_kernel)
     total = sum((kernel(part).std ** 2).sum(axis=0) for part in np.array_split(own, 16))
     return np.maximum(total - len(own) * np.mean(held_out.residuals**2, axis=0), 0) / draws.shape[1]

@@ -16,7 +16,7 @@ from .._nested import Nested, Wrapper
 from .._training import MOST_SEPARATE_OUTPUTS, TrainingData
 from .._validation import HeldOut, Rows, shared_loadings
 from ._adaptive import NEGLIGIBLE, Splitter
-from ._cuts import Partition, distinct_cuts
+from ._cuts import Partition, distinct_cuts, weight_of
 from ._doubt import error_at_edges, error_in_tails
 from ._nodes import Domain, Node
 from ._regular import Splits, check_splits, regular_leaves
@@ -84,10 +84,7 @@ class PiecewiseFitter(Fitter):
     def _site_weights(self) -> list[Float[np.ndarray, " rows"]]:
         """At a site, only the elements that train on it take part."""
         z, count = self._domain.z, len(self._data.sites)
-        weights = [
-            np.asarray(Partition.of([leaf.path], len(z)).weights(z[:, leaf.rows]))[0]
-            for leaf in self.leaves
-        ]
+        weights = [weight_of(leaf.path, z[:, leaf.rows]) for leaf in self.leaves]
         total = np.bincount(
             np.concatenate([leaf.rows for leaf in self.leaves]), np.concatenate(weights), count
         )
@@ -120,9 +117,10 @@ class PiecewiseFitter(Fitter):
 
     def surrogate(self, held_out: HeldOut | None) -> Piecewise:
         data, elements = self._data, []
+        residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
         squared_error = np.full(data.means.shape[1], np.nan)
         if held_out is not None:
-            squared_error = np.mean(held_out.residuals**2, axis=0) + data.within
+            squared_error = np.mean(residuals**2, axis=0) + data.within
         for leaf, inner in zip(self.leaves, self._inner, strict=True):
             element, own = inner.surrogate(held_out is not None)
             elements.append(element)
@@ -130,7 +128,6 @@ class PiecewiseFitter(Fitter):
                 squared_error += error_in_tails(leaf, element, own)
         if held_out is not None:
             squared_error += error_at_edges(self._domain, self.leaves, elements)
-        residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
         return Piecewise(
             inputs=data.inputs,
             coordinates=self._domain.coordinates,
