@@ -77,6 +77,15 @@ def sobol_g(xp: Any, *x: Array) -> Array:
     return xp.stack(factors).prod(axis=0)
 
 
+@_problem(**{f"{kind}{rung + 1}": (0.9, 1.1) for rung in range(40) for kind in ("series", "shunt")})
+def ladder(xp: Any, *resistances: Array) -> Array:
+    """The voltage after the first resistor of a ladder of 40 rungs, from a source of 1 V."""
+    onward: Any = 0.0  # the conductance of the rungs farther on
+    for series, shunt in zip(resistances[-2::-2], resistances[::-2], strict=True):
+        onward = 1 / (series + 1 / (onward + 1 / shunt))
+    return 1 - resistances[0] * onward
+
+
 @_problem(**_cube(2, -10.0, 10.0))
 def drop_wave(xp: Any, x1: Array, x2: Array) -> Array:
     """Salomon's rings of unit wavelength on a cone, which García-Merino et al. call Drop-Wave."""

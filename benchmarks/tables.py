@@ -1,0 +1,47 @@
+"""Surrogates of measured tables, under the protocols of Sudret's talk (2019)."""
+
+import numpy as np
+import pandas as pd
+
+from .harness import data_file
+
+_FITS = 10
+
+
+def _table(name, separator=","):
+    path = data_file(name)
+    return None if path is None else pd.read_csv(path, sep=separator).to_numpy(float)
+
+
+def halves(table, size, noise_columns=0):
+    for seed in range(_FITS):
+        rng = np.random.default_rng(seed)
+        x = np.hstack([table[:, :-1], rng.normal(size=(len(table), noise_columns))])
+        train, test = rng.permutation(len(table))[: 2 * size].reshape(2, -1)
+        yield x[train], table[train, -1], x[test], table[test, -1]
+
+
+def five_folds(table, repeats_together):
+    x, y = table[:, :-1], table[:, -1]
+    group = np.unique(x, axis=0, return_inverse=True)[1] if repeats_together else np.arange(len(x))
+    for seed in range(_FITS // 5):
+        fold = np.random.default_rng(seed).permutation(group.max() + 1)[group] % 5
+        for out in fold == np.arange(5)[:, None]:
+            yield x[~out], y[~out], x[out], y[out]
+
+
+def protocols():
+    """For each name: its splits, and whether predictions are rounded."""
+    files = ("ccpp.csv", ","), ("airfoil.csv", ",")
+    files += ("winequality-red.csv", ";"), ("winequality-white.csv", ";")
+    ccpp, airfoil, red, white = tables = [_table(*file) for file in files]
+    if any(table is None for table in tables):
+        return {}
+    return {
+        "CCPP": (halves(ccpp, 4784), False),
+        "airfoil with noise columns": (halves(airfoil, 750, 36), False),
+        "red wine": (five_folds(red, False), True),
+        "white wine": (five_folds(white, False), True),
+        "red wine, repeats together": (five_folds(red, True), True),
+        "white wine, repeats together": (five_folds(white, True), True),
+    }
