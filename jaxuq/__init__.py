@@ -1,6 +1,6 @@
 """Fast, differentiable uncertainty quantification. Importing it turns on 64-bit floats in JAX."""
 
-from . import kernels, models, plot, polynomials
+from . import kernels, models, plot, polynomials, reductions
 from ._core.errors import InputError, ModelFailure, UQWarning
 from ._core.tracing import BlackBox, checked
 from .adaptive import Adapted, fit_adaptive, two_stage
@@ -55,6 +55,7 @@ from .processes import kriging_log_likelihood, sk_log_likelihood
 from .propagation import Moments, Propagation, moments, propagate
 from .sensitivity import SobolIndices, sobol
 from .surrogates import (
+    DRSM,
     PCE,
     PCK,
     Auto,
@@ -67,6 +68,7 @@ from .surrogates import (
     PolynomialChaos,
     Prediction,
     Projection,
+    Reduced,
     StochasticKriging,
     Surrogate,
     Symmetric,
@@ -77,6 +79,7 @@ from .surrogates import (
 
 __all__ = [
     "DRAM",
+    "DRSM",
     "HMC",
     "MAP",
     "MIPT",
@@ -132,6 +135,7 @@ __all__ = [
     "Predictive",
     "Projection",
     "Propagation",
+    "Reduced",
     "SobolIndices",
     "SobolSequence",
     "StochasticKriging",
@@ -159,6 +163,7 @@ __all__ = [
     "plot",
     "polynomials",
     "propagate",
+    "reductions",
     "sample",
     "save",
     "sk_log_likelihood",

@@ -78,6 +78,11 @@ def typical(values: Float[Array, "n ..."]) -> Float[Array, "..."]:
     return backend(values).asarray(values[0] + (values - values[:1]).mean(axis=0))
 
 
+def snapped(values: Float[Array, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
+    """Without the last digits, which depend on units and would send a search another way."""
+    return np.round(values / step) * step
+
+
 def segment_sum(
     values: Float[Array, "n ..."], segment: Int[Array, " n"], count: int
 ) -> Float[Array, "count ..."]:

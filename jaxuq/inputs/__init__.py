@@ -20,6 +20,7 @@ from ._inputs import Inputs, check_inputs
 from ._marginal import Marginal
 from ._points import as_points, as_rows, column_labels
 from ._shaped import Beta, Gamma, Student
+from ._unmodelled import Unmodelled
 
 __all__ = [
     "FEW_LEVELS",
@@ -41,6 +42,7 @@ __all__ = [
     "Student",
     "TruncatedNormal",
     "Uniform",
+    "Unmodelled",
     "Weibull",
     "as_marginal",
     "as_points",

@@ -67,6 +67,9 @@ class Inputs(eqx.Module):
         )
         return f"Inputs({{\n{lines}}}{'' if self.copula is None else ', copula=GaussianCopula'})"
 
+    def require_distribution(self) -> None:
+        """Raises if these are mere names."""
+
     def index(self, name: str) -> int:
         if name not in self.names:
             raise InputError(f"There is no input {name!r}. The inputs are {listing(self.names)}.")
@@ -152,3 +155,4 @@ def _stack(*leaves: Any) -> Array:
 
 def check_inputs(inputs: Any) -> None:
     check_type("inputs", inputs, Inputs, 'uq.Inputs({"load": uq.Normal(mean=10, std=2)})')
+    inputs.require_distribution()

@@ -3,7 +3,7 @@
 from ._conditioning import Conditioned, Process, condition, condition_on_slopes, independent
 from ._likelihood import kriging_log_likelihood, sk_log_likelihood
 from ._objective import Covariance, Form, Sample, Settings, Trial
-from ._regression import Criterion
+from ._regression import Criterion, LeftOut, Regression
 from ._search import Found, refine, search
 from ._warps import PowerMap
 
@@ -13,8 +13,10 @@ __all__ = [
     "Criterion",
     "Form",
     "Found",
+    "LeftOut",
     "PowerMap",
     "Process",
+    "Regression",
     "Sample",
     "Settings",
     "Trial",

@@ -68,7 +68,7 @@ def moments(
     come from about `n` quasi-Monte Carlo points: 131,072 by default, or 4,096 for a `BlackBox`.
     Both ways work under jit and grad.
     """
-    subject = Subject(model, inputs, on_failure)
+    subject = Subject.for_output(model, inputs, on_failure)
     size = design.replicate_size((4096 if subject.is_black_box else 2**17) if n is None else n)
     if (expansion := subject.orthonormal_expansion()) is not None:
         _, coefficients = expansion

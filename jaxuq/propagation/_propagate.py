@@ -40,7 +40,7 @@ def propagate(
     ones of the whole sample. `bins` is a count or a list of edges. `on_failure` is "raise",
     "drop", or a value to use for non-finite outputs. A progress bar appears on long runs.
     """
-    subject = Subject(model, inputs, on_failure)
+    subject = Subject.for_output(model, inputs, on_failure)
     if under_a_trace(subject.kernel, inputs):
         raise InputError("propagate cannot run under jit or grad. uq.moments can.")
     n, seed, bins = check_count("n", n, 2), stream_seed(key), _checked_bins(bins)

@@ -10,23 +10,21 @@ from jaxtyping import Float
 
 from jaxuq._core.errors import InputError, check_type
 from jaxuq._core.progress import progress_bar
+from jaxuq.inputs import Unmodelled
 from jaxuq.kernels import Exponential, Gaussian, Matern32, Matern52
 
 from ._base import Blendable, Fitted, Fitter, Method
 from ._blend import Blend, blended_variance
 from ._compressed import CompressedFitter, CompressedSurrogate
+from ._drsm import DRSM
 from ._elements import MultiElement, Piecewise, PiecewiseFitter
-from ._kriging import PCK, Kriging, StochasticKriging
+from ._kriging import PCK, Kriging, StochasticKriging, affordable_inducing
 from ._nested import beyond_folds
 from ._pce import PCE
 from ._stacking import stacking_weights
 from ._training import TrainingData
-from ._validation import HeldOut, Rows, cross_validate, folds, shared_loadings
+from ._validation import HeldOut, Rows, cross_validate, shared_folds, shared_loadings
 
-_MOST_EXACT_RUNS = 3000
-_MOST_INDUCING = 2000
-# Runs times the square of the inducing points, to which a sparse fit's time is proportional.
-_MOST_SPARSE_WORK = 4e10
 # An error that only an exact model reaches.
 _EXACT = 1e-17
 # Leave-one-out flatters, so a model that is this much worse even there has no chance.
@@ -56,6 +54,10 @@ class Auto(Blendable):
         for method in self.methods:
             check_type("Each of methods", method, Blendable, "uq.PCE() or uq.Kriging()")
 
+    @property
+    def reduces(self) -> bool:  # type: ignore[override]
+        return all(method.reduces for method in self.methods or ())
+
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
         return _AutoFitter(self, data, rng)
 
@@ -78,7 +80,7 @@ class Auto(Blendable):
 
 class _AutoFitter(Fitter):
     def __init__(self, options: Auto, data: TrainingData, rng: np.random.Generator) -> None:
-        splits = list(folds(data, rng))
+        splits = shared_folds(data, rng)
         fitters: list[Fitter] = []
         proposals: Any = options.methods or _proposals(data, fitters)
         with progress_bar("Fitting", 2 * len(options.methods or range(6)), None) as advance:
@@ -148,31 +150,33 @@ def _idle(fitters: Sequence[Fitter], data: TrainingData) -> list[Fitter]:
 
 def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendable]:
     """Each may depend on those before it, which the caller adds to `fitted`."""
-    count, blocks = len(data.sites), data.block.max() + 1
-    inducing = None
-    if count > _MOST_EXACT_RUNS / blocks ** (1 / 3):
-        affordable = math.sqrt(_MOST_SPARSE_WORK / (count * blocks))
-        inducing = int(np.clip(affordable, 200, _MOST_INDUCING))
+    if isinstance(data.inputs, Unmodelled):
+        yield DRSM()
+        return
+    inducing, width = affordable_inducing(data), len(data.inputs.varying)
+    if width >= len(data.sites):
+        yield DRSM()
     common: dict[str, Any] = {"inducing": inducing, "tolerance": 0.01}
     anova, radial = _ANOVA, tuple(family(form="radial") for family in _FAMILIES)
-    if data.noise is not None or (data.conflicts and len(data.y) >= 2 * count):
+    if data.is_replicated:
         yield StochasticKriging(**common)
         yield StochasticKriging(anova, "ordinary", **common)
         yield StochasticKriging(radial, "ordinary", warp=False, oblique=True, **common)
         return
     yield PCE()
+    chaos = fitted[-1]
     # On a grid, any function is a polynomial.
-    if not data.levels and (_hope(fitted[0], data) < _EXACT).all():
+    if not data.levels and (_hope(chaos, data) < _EXACT).all():
         return
     yield Kriging(anova, oblique=True, **common)
-    if blocks == data.means.shape[1]:
+    is_noisy = fitted[-1].is_noisy
+    if data.block.max() + 1 == data.means.shape[1]:
         yield Kriging(anova, oblique=True, transform=True, **common)
     yield Kriging(radial, warp=False, oblique=True, **common)
     yield PCK(anova[:3], PCE(), optimal=False, warp=False, **common)
-    if data.conflicts or fitted[1].is_noisy:
+    if data.conflicts or is_noisy:
         yield StochasticKriging(anova, "ordinary", **common)
-    width = len(data.inputs.varying)
-    rough = (_hope(fitted[0], data) > _SMOOTH).any()
+    rough = (_hope(chaos, data) > _SMOOTH).any()
     # A long table of measurements gains nothing for the time that many elements take.
     if rough and width <= _MOST_CUT_INPUTS and not (inducing and data.inferred):
         yield MultiElement(Kriging())

@@ -69,6 +69,10 @@ class Surrogate(eqx.Module):
         """The mean as a sum of polynomials that are orthonormal under `inputs`, if it is one."""
         return None
 
+    def resampled(self) -> "Surrogate | None":
+        """The surrogate whose own inputs stand in for `inputs` in statistics of the output."""
+        return None
+
     def _repr_html_(self) -> str:
         return f"<pre>{html.escape(repr(self))}</pre>"
 
@@ -179,6 +183,8 @@ class Method(abc.ABC):
     uses_gradients: ClassVar[bool] = False
     # Whether it chose the runs itself, so that rows which differ at all are different points.
     sets_points: ClassVar[bool] = False
+    # Whether it can do without a distribution of the inputs.
+    reduces: ClassVar[bool] = False
 
     @abc.abstractmethod
     def fit(self, data: TrainingData, validate: bool, rng: np.random.Generator) -> Fitted: ...

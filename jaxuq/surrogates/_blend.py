@@ -1,5 +1,6 @@
 """The surrogate that `Auto` fits: a weighted mean of others, or one alone."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -12,7 +13,7 @@ from jaxuq._core.arrays import Array, backend, is_traced, safe_sqrt
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
 
-from ._base import Fitted
+from ._base import Fitted, Surrogate
 from ._expansion import Expansion
 from ._prediction import Prediction
 
@@ -55,6 +56,12 @@ class Blend(Fitted):
 
     def polynomial(self) -> Expansion | None:
         return self.members[0].polynomial() if len(self.members) == 1 else None
+
+    def resampled(self) -> Surrogate | None:
+        resampled = self.members[0].resampled() if len(self.members) == 1 else None
+        if resampled is None:
+            return None
+        return dataclasses.replace(self, inputs=resampled.inputs, members=(resampled,))  # type: ignore[arg-type]
 
     @property
     def is_stochastic(self) -> bool:

@@ -17,7 +17,7 @@ from jaxuq._core.errors import InputError, listing
 from jaxuq._core.evaluate import Kernel
 from jaxuq._core.tracing import trace
 from jaxuq.design import sample
-from jaxuq.inputs import Inputs
+from jaxuq.inputs import Inputs, Unmodelled
 
 from ._base import Surrogate
 from ._prediction import Prediction
@@ -44,6 +44,10 @@ class _Derived(Surrogate):
     def error(self) -> float:  # type: ignore[override]
         """The error that this surrogate's own variances imply, over its inputs."""
         if np.isnan(self.base.error):
+            return np.nan
+        if (resampled := self.resampled()) is not None:
+            return resampled.error
+        if isinstance(self.inputs, Unmodelled):
             return np.nan
         outputs = math.prod(output_shape(self.mean_kernel(), len(self.inputs)))
         count = int(np.clip(2**20 // outputs, 128, 4096))
@@ -118,6 +122,10 @@ class Mapped(_Derived):
     @property  # type: ignore[misc]
     def output_names(self) -> tuple[str, ...]:  # type: ignore[override]
         return default_names(math.prod(output_shape(self.mean_kernel(), len(self.inputs))))
+
+    def resampled(self) -> Surrogate | None:
+        resampled = self.base.resampled()
+        return None if resampled is None else resampled.map(self.function)
 
     def _traced(self) -> Kernel:
         return trace(self.function, output_shape(self.base.mean_kernel(), len(self.inputs)))

@@ -37,6 +37,13 @@ def fit(
             "uq.PCK(), or leave them out."
         )
     data = training_data(
-        inputs, x, y, noise_variance, method.stochastic, gradients, method.sets_points
+        inputs,
+        x,
+        y,
+        noise_variance,
+        method.stochastic,
+        gradients,
+        method.sets_points,
+        method.reduces,
     )
     return method.fit(data, validate, generator(key))

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array, backend
-from jaxuq.inputs import Discrete, Inputs, compressed_scale, is_constant
+from jaxuq.inputs import Discrete, Inputs, Unmodelled, compressed_scale, is_constant
 
 # The chance that a draw from the training distribution is called outside.
 _FALSE_ALARM = 0.002
@@ -59,6 +59,8 @@ class Region(eqx.Module):
 
 def region_of(x: Float[np.ndarray, "n d"], inputs: Inputs, inferred: bool) -> Region:
     n, width = x.shape
+    if isinstance(inputs, Unmodelled):  # the reduction knows better than a box
+        return Region(*np.outer([-np.inf, np.inf], np.ones(width)), x[0], np.zeros((width, 0)))
     tail = _FALSE_ALARM / (2 * width)
     ordered = np.sort(x, axis=0)
     low, high = -_extend(-ordered[::-1], tail), _extend(ordered, tail)

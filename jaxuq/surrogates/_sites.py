@@ -9,6 +9,9 @@ from jaxtyping import Float, Int
 from jaxuq._core.arrays import HOST, Array, backend, segment_sum
 from jaxuq.inputs import compressed_scale, is_constant
 
+# Beyond this, work that takes a millisecond for each column is left out if it can be.
+MANY_COLUMNS = 300
+
 
 def site_means(
     values: Float[Array, "n m"],
@@ -41,11 +44,6 @@ def variances_of_rows(
     return (means - means[:1]).var(axis=0, ddof=int(len(means) > 1)) + within, within
 
 
-def snapped(values: Float[Array, "..."], step: float = 2.0**-30) -> Float[np.ndarray, "..."]:
-    """Without the last digits, which depend on units and would send a search another way."""
-    return np.round(values / step) * step
-
-
 def column_order(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " d"]:
     """One set by the data, since ties, draws and rounding would let a table's order matter."""
     return np.lexsort(sites.argsort(axis=0, kind="stable")[:16])
@@ -53,6 +51,8 @@ def column_order(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " d"]:
 
 def unit_coordinates(x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n d"]:
     """Columns on [0, 1], with tails and decades compressed so that the bulk is resolved."""
+    if x.shape[1] > MANY_COLUMNS:  # no two rows come close in all of them by chance
+        return (x - x.min(axis=0)) / np.where(is_constant(x), np.inf, np.ptp(x, axis=0))
     columns = np.zeros(x.T.shape)
     for index in np.flatnonzero(~is_constant(x)):
         column = compressed_scale(np.sort(x[:, index])).forward(x[:, index], HOST)[0]

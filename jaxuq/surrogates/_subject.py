@@ -57,6 +57,15 @@ class Subject:
         else:
             self.kernel = trace(model, (len(inputs),), differentiated)
 
+    @classmethod
+    def for_output(cls, model: Any, inputs: Inputs | None, on_failure: str | float) -> "Subject":
+        """For statistics of the output alone, which may come from reduced variables."""
+        own = isinstance(model, Surrogate) and (inputs is None or same_tree(inputs, model.inputs))
+        resampled = model.resampled() if own else None
+        if resampled is None:
+            return cls(model, inputs, on_failure)
+        return cls(resampled, None, on_failure)
+
     @property
     def is_black_box(self) -> bool:
         return isinstance(self.kernel, HostKernel)

@@ -17,6 +17,7 @@ from jaxuq.inputs import (
     Constant,
     Discrete,
     Inputs,
+    Unmodelled,
     as_points,
     as_rows,
     check_inputs,
@@ -27,6 +28,7 @@ from jaxuq.inputs import (
 from ._gradients import as_gradients, contradictions
 from ._region import Region, region_of
 from ._sites import (
+    MANY_COLUMNS,
     column_order,
     count_conflicts,
     find_sites,
@@ -101,6 +103,8 @@ class TrainingData:
     @functools.cached_property
     def levels(self) -> dict[int, Int[np.ndarray, " s"]]:
         """For each input that is continuous but was run on a grid, the level of each site."""
+        if isinstance(self.inputs, Unmodelled):
+            return {}
         ranks = [np.unique(column, return_inverse=True)[1] for column in self.sites.T]
         counts = [int(rank.max()) + 1 for rank in ranks]
         # A table's rounded or recurring values will recur in new rows as well.
@@ -140,6 +144,11 @@ class TrainingData:
     @property
     def within(self) -> Float[np.ndarray, " m"]:
         return self._variances[1]
+
+    @property
+    def is_replicated(self) -> bool:
+        """Whether the noise is given, or shown by two or more runs a site."""
+        return self.noise is not None or bool(self.conflicts and len(self.y) >= 2 * len(self.sites))
 
     @property
     def needs_wide_intervals(self) -> bool:
@@ -231,6 +240,7 @@ def training_data(
     expects_noise: bool,
     gradients: Any = None,
     exact_rows: bool = False,
+    reduces: bool = False,
 ) -> TrainingData:
     if inputs is not None:
         check_inputs(inputs)
@@ -267,7 +277,9 @@ def training_data(
         conflicts or all(len(np.unique(c)) <= FEW_LEVELS for c in sites.T)
     )
     population, inferred = rows if repeats_count else sites, inputs is None
-    inputs = Inputs.from_data(population, names) if inputs is None else inputs
+    if inputs is None:
+        too_wide = reduces and len(names) > max(MANY_COLUMNS, count)
+        inputs = Unmodelled(names) if too_wide else Inputs.from_data(population, names)
 
     notes = []
     constant = is_constant(rows)
@@ -279,7 +291,7 @@ def training_data(
         notes.append(warn(f"Ignoring {listing(ignored)}: constant in every run."))
     varying = int((~constant).sum())
     too_few = count <= varying + 1 if gradients is None else count < 5
-    if too_few or count < 5:
+    if (too_few and not reduces) or count < (10 if too_few else 5):
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
     if not inferred and count >= 6 and (flat_inputs := _two_valued(inputs, sites)):
         notes.append(

@@ -27,6 +27,13 @@ def folds(data: "TrainingData", rng: np.random.Generator) -> Iterator[tuple[Rows
             return
 
 
+def shared_folds(data: "TrainingData", rng: np.random.Generator) -> list[tuple[Rows, Rows]]:
+    """The same for all that ask, so that a fit to a fold can serve twice."""
+    if "folds" not in data.memo:
+        data.memo["folds"] = list(folds(data, rng))
+    return data.memo["folds"]
+
+
 def _whole_levels(levels: dict[int, Int[np.ndarray, " s"]]) -> Iterator[Bool[np.ndarray, " s"]]:
     """On a grid a point is given away by others at its levels, where new points will not lie."""
     # In turn for each input, from its middle level outward.

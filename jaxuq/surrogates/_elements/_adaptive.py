@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxuq._core.arrays import snapped
+
 from .._base import Blendable
-from .._sites import snapped
 from ._cuts import Cut
 from ._edges import find_edges
 from ._nodes import Node

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 from jaxtyping import Float
 
+from jaxuq._core.arrays import snapped
 from jaxuq.design import SobolSequence, sample
 from jaxuq.inputs import Constant, Discrete, Inputs, Marginal, TruncatedNormal, Uniform, is_constant
 
 from .._base import Blendable, Fitter
 from .._kriging import Coordinates
 from .._region import region_of
-from .._sites import snapped
 from .._training import TrainingData
 from .._validation import Rows
 from ._cuts import Cut, Path

@@ -8,10 +8,10 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import polynomials
+from jaxuq._core.arrays import snapped
 from jaxuq._core.errors import InputError, check_count, warn
 
 from .._pce import PCE
-from .._sites import snapped
 from .._terms import TermChooser
 from ._cuts import Cut
 from ._edges import at_border

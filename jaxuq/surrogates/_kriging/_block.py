@@ -9,14 +9,13 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxuq import processes
-from jaxuq._core.arrays import as_floats, typical
+from jaxuq._core.arrays import as_floats, snapped, typical
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.inputs import is_constant
 from jaxuq.kernels import Oscillating, envelope_of
 from jaxuq.processes import Form, Found, PowerMap, Sample, Settings
 
-from .._sites import snapped
 from .._terms import MOST_SHARED_TARGETS
 from .._validation import Rows, principal_parts
 from ._component import Component, Moments, Structure

@@ -31,6 +31,19 @@ TrendChoice: TypeAlias = (
     Literal["simple", "ordinary", "linear", "quadratic"] | PCE | Callable[[Any], Any]
 )
 
+_MOST_EXACT_RUNS = 3000
+_MOST_INDUCING = 2000
+# Runs times the square of the inducing points, to which a sparse fit's time is proportional.
+_MOST_SPARSE_WORK = 4e10
+
+
+def affordable_inducing(data: TrainingData) -> int | None:
+    """For fits whose options the user did not set."""
+    count, blocks = len(data.sites), data.block.max() + 1
+    if count <= _MOST_EXACT_RUNS / blocks ** (1 / 3):
+        return None
+    return int(np.clip(math.sqrt(_MOST_SPARSE_WORK / (count * blocks)), 200, _MOST_INDUCING))
+
 
 @dataclass(frozen=True)
 class KrigingOptions(Blendable):

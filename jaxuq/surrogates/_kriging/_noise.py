@@ -8,10 +8,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import processes
+from jaxuq._core.arrays import snapped
 from jaxuq.kernels import Matern32
 from jaxuq.processes import Form, Sample, Settings
 
-from ._block import Block, BlockFit, snapped
+from ._block import Block, BlockFit
 from ._component import Component, NoiseModel
 from ._features import Trend
 from ._trends import Proposal
