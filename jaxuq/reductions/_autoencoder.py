@@ -135,7 +135,7 @@ def _fine_tuned(coder: Layers, s: Float[np.ndarray, "n k"], y: Float[np.ndarray,
             best, least, best_step = coder, error, step
         if step > best_step + _PATIENCE:
             break
-        slope = Inner(products[check:, check:], y[check:], first.log_nugget).loss()[1]
+        slope = Inner(products[check:, check:], y[check:], first.log_nugget).slopes()[0]
         by_codes = pad(2 * factor * slope @ z[check:], size)
         stepped, state = _tuning_step(coder, state, pad(s[check:], size), by_codes)
         coder = jax.tree.map(np.asarray, stepped)

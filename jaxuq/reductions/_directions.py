@@ -13,6 +13,8 @@ from ._table import Table, spectrum
 _MOST_DIRECTIONS = 6
 _MOST_STEPS = 25
 _MOST_OUTPUTS = 3
+# About the least error of the cheap surrogate.
+_EXACT = 1e-7
 _PENALTIES = 10.0 ** np.arange(-12, 2.1, 0.5)
 
 
@@ -27,9 +29,8 @@ class Directions(Reduction):
         found = [_pursue(scores, table.y[:, [q]], most, bool(self.dimension)) for q in outputs]
         weights, z = (np.hstack(parts) for parts in zip(*(f[:2] for f in found), strict=True))
         if len(found) > 1:  # outputs may share their directions
-            z = z * np.repeat(np.sqrt(sizes[outputs]), [f.z.shape[1] for f in found])
-            weights = weights * np.repeat(np.sqrt(sizes[outputs]), [f.z.shape[1] for f in found])
-            axes = spectrum(z.T)[0]
+            steepness = np.concatenate([np.linalg.norm(f.slopes, axis=0) for f in found]) + 1e-100
+            axes = steepness[:, None] * spectrum((z * steepness).T)[0] / steepness.max()
             axes = axes[:, : self.leading(z @ axes, table)]
             weights, z = weights @ axes, z @ axes
         return Tuned(table.linear_map(weights), z, f"{z.shape[1]} fitted directions")
@@ -48,6 +49,13 @@ class _Ridge(NamedTuple):
     def error(self) -> float:
         return float(np.mean(self.residuals**2))
 
+    def turned(self) -> "_Ridge":
+        """So that the first variable has the steepest slopes, and the last the gentlest."""
+        axes = np.linalg.eigh(self.slopes.T @ self.slopes)[1][:, ::-1]
+        return self._replace(
+            weights=self.weights @ axes, z=self.z @ axes, slopes=self.slopes @ axes
+        )
+
 
 def _pursue(
     scores: Float[np.ndarray, "n r"], y: Float[np.ndarray, "n 1"], most: int, exactly: bool
@@ -58,13 +66,23 @@ def _pursue(
     if best.error > 0.3 * y.var():  # perhaps it is even, with no slope to follow
         bent = _with_bend(scores, y, np.zeros((scores.shape[1], 0)), np.zeros((len(y), 0)), y)
         best = bent if bent.error < 0.8 * best.error else best
-    while best.z.shape[1] < most and (exactly or best.error > 1e-9 * y.var()):
-        wider = _with_bend(scores, y, *best[:3])
+    for _ in range(most - 1):
+        wider = (
+            _with_bend(scores, y, *best[:3]) if exactly or best.error > _EXACT * y.var() else best
+        )
         if not (exactly or wider.error < 0.8 * best.error):
             break
-        best = wider
-    axes = np.linalg.eigh(best.slopes.T @ best.slopes)[1][:, ::-1]
-    return best._replace(weights=best.weights @ axes, z=best.z @ axes)
+        best = wider if exactly else _pruned(scores, y, wider)
+    return best.turned()
+
+
+def _pruned(scores: Float[np.ndarray, "n r"], y: Float[np.ndarray, "n 1"], ridge: _Ridge) -> _Ridge:
+    """A new direction may only have served to correct the others."""
+    weights, z, _, slopes, _ = ridge.turned()
+    if np.mean(slopes[:, -1] ** 2) > 30 * ridge.error:
+        return ridge
+    narrower = _converged(scores, y, _linked(scores, y, weights[:, :-1], z[:, :-1]))
+    return narrower if narrower.error < 1.25 * ridge.error + _EXACT * y.var() else ridge
 
 
 def _with_bend(

@@ -1,7 +1,6 @@
 """The fitted maps from inputs to reduced variables."""
 
 import abc
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -9,7 +8,7 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, typical
+from jaxuq._core.arrays import Array, backend
 
 
 class Encoder(eqx.Module):
@@ -27,17 +26,12 @@ class Columns(Encoder):
     scale: Float[Array, " k"]
 
     @classmethod
-    def plain(cls, kept: Int[np.ndarray, " k"]) -> "Columns":
-        return cls(kept, None, np.zeros(len(kept)), np.ones(len(kept)))
+    def plain(cls, kept: Int[np.ndarray, " k"], floor: Any = None) -> "Columns":
+        return cls(kept, floor, np.zeros(len(kept)), np.ones(len(kept)))
 
-    @classmethod
-    def standardising(
-        cls, x: Float[np.ndarray, "n d"], kept: Int[np.ndarray, " k"], floor: Any = None
-    ) -> "Columns":
-        unscaled = dataclasses.replace(cls.plain(kept), floor=floor)
-        values = unscaled(x)
-        centre = typical(values)
-        return cls(kept, floor, centre, (values - centre).std(axis=0))
+    def shifted(self, centre: Float[Array, " k"], scale: Float[Array, " k"]) -> "Columns":
+        """These columns, less `centre` and over `scale`."""
+        return Columns(self.kept, self.floor, self.centre + self.scale * centre, self.scale * scale)
 
     def subset(self, places: Int[np.ndarray, " _"]) -> "Columns":
         floor = None if self.floor is None else self.floor[places]

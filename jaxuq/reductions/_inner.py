@@ -5,7 +5,7 @@ It sees the variables Z only through their products Z Z', so every reduction sha
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -43,6 +43,10 @@ class Inner:
         self.kernel = gaussian(products, norms, norms)
         factor = cholesky(self.kernel, np.full(len(y), 1 + math.exp(log_nugget)))
         self.fit = Regression.of(factor, np.ones((len(y), 1)), y)
+        self._variance = float(self.fit.best_variance("reml")) + 1e-30
+        # The likelihood, which validates each run by those before it, as the logarithm of an
+        # error. Gradients follow this, since leave-one-out is quicker to overfit.
+        self.value = 2 * float(self.fit.deviance("reml", self._variance)) / len(y)
 
     @functools.cached_property
     def left_out(self) -> LeftOut:
@@ -52,20 +56,12 @@ class Inner:
     def error(self) -> float:
         return float(np.mean(self.left_out.residuals**2)) + 1e-30
 
-    def loss(self) -> tuple[float, Square, float]:
-        """About the error's logarithm, with its slopes in the products and the nugget's logarithm.
-
-        It is the error of predicting each run from those before it, which is the likelihood.
-        Leave-one-out is quicker to overfit when there are many settings.
-        """
-        variance = float(self.fit.best_variance("reml")) + 1e-30
-        lower = np.tril(self.fit.deviance_slope("reml", variance)) / len(self.kernel)
+    def slopes(self) -> tuple[Square, float]:
+        """Of `value`, in the products and in the nugget's logarithm."""
+        lower = np.tril(self.fit.deviance_slope("reml", self._variance)) / len(self.kernel)
         by_kernel = lower + np.tril(lower, -1).T
-        return (
-            2 * float(self.fit.deviance("reml", variance)) / len(by_kernel),
-            through_gaussian(by_kernel, self.kernel),
-            np.trace(by_kernel) * math.exp(self.log_nugget),
-        )
+        by_nugget = np.trace(by_kernel) * math.exp(self.log_nugget)
+        return through_gaussian(by_kernel, self.kernel), by_nugget
 
 
 def descend(
@@ -86,11 +82,11 @@ def descend(
         nonlocal best
         products, pull_back = products_at(point[:-1])
         inner = Inner(products, y, point[-1])
-        value, by_products, by_nugget = inner.loss()
-        if not math.isfinite(value):  # rounding has broken the factor
+        if not math.isfinite(value := inner.value):  # rounding has broken the factor
             return best[0] + 10, np.zeros(len(point))
         if value < best[0]:
             best = value, point[:-1].copy(), inner
+        by_products, by_nugget = inner.slopes()
         return value, np.append(pull_back(by_products), by_nugget)
 
     def stop_if_stalled(_: Any) -> None:
@@ -145,25 +141,20 @@ def weighted(z: Float[np.ndarray, "n p"]) -> Products:
     return products_at
 
 
-def best_dimension(
-    z: Float[np.ndarray, "n most"],
-    y: Float[np.ndarray, "n k"],
-    price: Callable[[int], float] = lambda _: 0.0,
-) -> tuple[int, float]:
-    """How many leading columns are worth keeping, and their error.
-
-    `price` is what choosing so many adds to the error's logarithm.
-    """
+def best_dimension(z: Float[np.ndarray, "n most"], y: Float[np.ndarray, "n k"]) -> int:
+    """How many leading columns are worth keeping."""
     z, y = z[:INNER_RUNS], y[:INNER_RUNS]
     latest, errors = None, {}
-    for size in _sizes(z.shape[1]):
+    for size in sizes_down_from(z.shape[1]):
         latest = scaled(z[:, :size] @ z[:, :size].T, y, latest)
-        errors[size] = math.log(latest[1].error) + price(size)
-        if errors[size] > min(errors.values()) + 1:
+        errors[size] = latest[1].error
+        if errors[size] > 2 * min(errors.values()):
             break
-    size = min(size for size, error in errors.items() if error < min(errors.values()) + 0.02)
-    return size, math.exp(errors[size])
+    return min(size for size, error in errors.items() if error < 1.02 * min(errors.values()))
 
 
-def _sizes(most: int) -> Sequence[int]:
-    return sorted({round(most * 0.75**step) or 1 for step in range(most)}, reverse=True)
+def sizes_down_from(most: int) -> list[int]:
+    sizes = [most]
+    while sizes[-1] > 1:
+        sizes.append(sizes[-1] - max(sizes[-1] // 4, 1))
+    return sizes

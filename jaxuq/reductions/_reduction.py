@@ -50,4 +50,4 @@ class Reduction(abc.ABC):
     def leading(self, z: Float[np.ndarray, "n _"], table: Table) -> int:
         """How many of these variables to keep."""
         z = z[:, : self.most(table)]
-        return z.shape[1] if self.dimension else best_dimension(z, table.y)[0]
+        return z.shape[1] if self.dimension else best_dimension(z, table.y)

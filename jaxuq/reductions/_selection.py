@@ -7,11 +7,13 @@ import numpy as np
 from jaxtyping import Float, Int
 
 from ._encoders import Columns
-from ._inner import Inner, best_dimension, descend, falling_weights, weighted
+from ._inner import Inner, descend, falling_weights, sizes_down_from, weighted
 from ._reduction import Reduction, Tuned
 from ._table import Table
 
 _MOST_WEIGHED = 150
+_PRICE = 1.0
+_SCREENED_RUNS, _ROUNDS = 600, 20
 
 
 @dataclass(frozen=True)
@@ -19,19 +21,24 @@ class Selection(Reduction):
     """Some of the inputs as they are: the choice when few of many separate inputs matter."""
 
     def _tuned(self, table: Table) -> Tuned:
-        places, weights, _ = relevances(table)
-        size = min(self.most(table), len(places))
-        if not self.dimension:
-            width, runs = table.t.shape[1], len(table.few)
-            z = table.few[:, places[:size]] * np.exp(weights[:size] / 2)
+        places, weights, inner = relevances(table)
+        (runs, width), scores = table.few.shape, {}
+        # The weakest leave a few at a time, and the others take over what they can.
+        for size in sizes_down_from(min(self.most(table), len(places))):
+            products_at = weighted(table.few[:, places[:size]])
+            noise = min(np.logaddexp.reduce(np.append(weights[size:], inner.log_nugget)), 2)
+            weights, inner = descend(products_at, weights[:size], table.few_y, noise, 8)
+            order = np.argsort(-weights, kind="stable")
+            places, weights = places[order], weights[order]
             # The best few of many columns fit something by chance.
-            size, _ = best_dimension(z, table.y, lambda k: 2 * _log_choices(width, k) / runs)
-        encoder = Columns.plain(table.columns.kept[places[:size]])
-        return Tuned(encoder, None, f"{size} of the inputs")
-
-
-def _log_choices(width: int, size: int) -> float:
-    return size * math.log(math.e * width / size)
+            price = size * (math.log(width / size) + _PRICE)
+            scores[tuple(places)] = inner.value + 2 * price / runs
+            if self.dimension or scores[tuple(places)] > min(scores.values()) + 1:
+                break
+        chosen = np.array(min(scores, key=scores.__getitem__))
+        return Tuned(
+            Columns.plain(table.columns.kept[chosen]), None, f"{len(chosen)} of the inputs"
+        )
 
 
 def relevances(table: Table) -> tuple[Int[np.ndarray, " p"], Float[np.ndarray, " p"], Inner]:
@@ -44,22 +51,30 @@ def relevances(table: Table) -> tuple[Int[np.ndarray, " p"], Float[np.ndarray, "
 
 
 def _screened(table: Table) -> Int[np.ndarray, " p"]:
-    """Columns in the order in which a parabola of each explains what the others leave."""
-    t, left = table.t, table.y - table.y.mean(axis=0)
+    """The most promising columns first, by a lasso on a line and a parabola of each.
+
+    Ridge regression that is weighted by its own coefficients tends to the lasso. Each round drops
+    the weakest columns, so that the others stand out more.
+    """
+    t, y = table.t[:_SCREENED_RUNS], table.y[:_SCREENED_RUNS]
     bends = t**2 - 1
-    bends -= t * np.vecdot(bends, t, axis=0) / len(t)
-    terms = t, bends / (bends.std(axis=0) + 1e-3)
-    basis, chosen = np.full((len(t), 1), len(t) ** -0.5), []
-
-    def gains() -> Float[np.ndarray, " k"]:
-        straight, bent = (((left.T @ part) ** 2).sum(axis=0) for part in terms)
-        return np.where(np.isin(np.arange(t.shape[1]), chosen), -1, straight + bent / 2)
-
-    alone = gains()
-    for _ in range(min(t.shape[1], len(t) // 8, 40)):
-        chosen.append(int(gains().argmax()))
-        basis = np.linalg.qr(np.column_stack([basis, *(part[:, chosen[-1]] for part in terms)]))[0]
-        left = left - basis @ (basis.T @ left)
-    alone[chosen] = np.inf
-    others = np.argsort(-alone, kind="stable")[len(chosen) : _MOST_WEIGHED]
-    return np.concatenate([chosen, others]).astype(int)
+    bends -= t * np.vecdot(bends, t, axis=0) / np.maximum(np.vecdot(t, t, axis=0), 1e-9)
+    terms = np.hstack([t, bends / (bends.std(axis=0) + 1e-3)])
+    terms, y = terms - terms.mean(axis=0), y - y.mean(axis=0)
+    weights = np.repeat([1.0, 0.5], t.shape[1])
+    alive, strength = np.arange(len(weights)), np.zeros(len(weights))
+    for number in range(_ROUNDS):
+        u = terms[:, alive] * np.sqrt(weights[alive])
+        products = u @ u.T
+        products[np.diag_indices_from(products)] += (
+            max(0.6**number, 0.01) * products.trace() / len(t)
+        )
+        coefficients = np.linalg.solve(products, y).T @ u * np.sqrt(weights[alive])
+        weights[alive] = np.linalg.norm(coefficients, axis=0) + 1e-100
+        strength[alive] = number + weights[alive] / weights[alive].max()
+        alive = alive[
+            np.argsort(-weights[alive], kind="stable")[
+                : max(len(alive) * 2 // 3, 2 * _MOST_WEIGHED)
+            ]
+        ]
+    return np.argsort(-strength.reshape(2, -1).max(axis=0), kind="stable")[:_MOST_WEIGHED]

@@ -4,9 +4,9 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 
-from jaxuq._core.arrays import snapped
+from jaxuq._core.arrays import snapped, typical
 from jaxuq.inputs import is_constant
 
 from ._encoders import Columns, LinearMap
@@ -37,14 +37,31 @@ class Table:
         cls, x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n q"], order: Int[np.ndarray, " d"]
     ) -> "Table":
         """With logarithms of the positive inputs, if the cheap surrogate does better on those."""
-        kept = order[~is_constant(x)[order]]
-        floor = _floors(x)[kept]
-        options = [Columns.standardising(x, kept, f) for f in [None, floor][: 1 + floor.any()]]
-        tables = [cls(columns, snapped(columns(x)), snapped(y)) for columns in options]
+        floor = _floors(x)[order]
+        options = [Columns.plain(order, each) for each in [None, floor][: 1 + floor.any()]]
+        tables = [cls._standardised(columns, columns(x), snapped(y)) for columns in options]
         if len(tables) == 1:
             return tables[0]
         plain, logged = (scaled(t.few @ t.few.T, t.few_y)[1].error for t in tables)
         return tables[logged < 0.97 * plain]
+
+    @classmethod
+    def _standardised(
+        cls, columns: Columns, values: Float[np.ndarray, "n k"], y: Float[np.ndarray, "n q"]
+    ) -> "Table":
+        if (constant := is_constant(values)).any():
+            columns, values = columns.subset(np.flatnonzero(~constant)), values[:, ~constant]
+        centred = values - (centre := typical(values))
+        scale = np.sqrt(np.vecdot(centred, centred, axis=0) / len(centred))
+        return cls(columns.shifted(centre, scale), snapped(centred / scale), y)
+
+    def rows(self, chosen: Bool[np.ndarray, " n"]) -> "Table":
+        """Standardised afresh."""
+        return (
+            self
+            if chosen.all()
+            else self._standardised(self.columns, self.t[chosen], self.y[chosen])
+        )
 
     @property
     def few(self) -> Float[np.ndarray, "few k"]:

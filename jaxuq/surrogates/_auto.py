@@ -23,7 +23,7 @@ from ._nested import beyond_folds
 from ._pce import PCE
 from ._stacking import stacking_weights
 from ._training import TrainingData
-from ._validation import HeldOut, Rows, cross_validate, shared_folds, shared_loadings
+from ._validation import HeldOut, Rows, cross_validate, shared_folds, shared_loadings, unplaced
 
 # An error that only an exact model reaches.
 _EXACT = 1e-17
@@ -226,8 +226,7 @@ def _blend(candidates: list[_Candidate], data: TrainingData) -> tuple[Blend, Hel
     used = np.flatnonzero((weights + trust).any(axis=1))
     validated = np.mean(nested**2, axis=0)
     squared_error = validated + (weights**2 * unseen).sum(axis=0) + data.within
-    # Few runs can tell how large the error is, but hardly where it lies.
-    floor = min(20 / len(data.sites), 1) ** 2 * validated * (not noisy)
+    floor = unplaced(validated, len(data.sites)) * (not noisy)
     output = data.y.reshape(len(data.y), -1).var(axis=0)
     blend = Blend(
         inputs=data.inputs,

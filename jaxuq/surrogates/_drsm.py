@@ -13,8 +13,9 @@ from jaxuq import reductions
 from jaxuq._core.errors import InputError, UQWarning, check_type
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq._core.progress import progress_bar
+from jaxuq.design import SobolSequence, sample
 from jaxuq.kernels import Gaussian, Matern52
-from jaxuq.reductions import PCA, Directions, Reduction, Selection, Table, Tuned
+from jaxuq.reductions import PCA, Directions, Reduction, Selection, Table, Tuned, cheap_error
 
 from ._base import Blendable, Fitted, Fitter, unkept
 from ._kriging import Kriging, StochasticKriging, affordable_inducing
@@ -29,6 +30,7 @@ from ._validation import (
     principal_parts,
     shared_folds,
     shared_loadings,
+    unplaced,
     widening,
 )
 
@@ -36,6 +38,7 @@ from ._validation import (
 _MOST_LEARNING_RUNS = 2000
 _ENOUGH_TO_CHOOSE = 150
 _HOPELESS = 3.0
+_DRAWS = 2048
 _MOST_TARGETS = 6
 _MOST_ANOVA_VARIABLES = 12
 
@@ -79,7 +82,12 @@ class DRSM(Blendable):
 def _finals(data: TrainingData, dimension: int) -> list[Blendable]:
     few, inducing = dimension <= _MOST_ANOVA_VARIABLES, affordable_inducing(data)
     kernels = tuple(family(form="anova" if few else "radial") for family in (Gaussian, Matern52))
-    common: dict[str, Any] = {"warp": few, "inducing": inducing, "tolerance": 0.02}
+    common: dict[str, Any] = {
+        "warp": few,
+        "inducing": inducing,
+        "tolerance": 0.02,
+        "starts": 3 if few else 1,
+    }
     if data.is_replicated:
         return [StochasticKriging(kernels, "ordinary", **common)]
     separate = data.block.max() + 1 == len(data.block)
@@ -98,92 +106,116 @@ class _Pair(NamedTuple):
     final: int
 
 
+class _Learning(NamedTuple):
+    """What all parts of the sites share."""
+
+    options: DRSM
+    data: TrainingData
+    table: Table
+    rows: Rows  # the sites that are in the table
+    seed: int
+
+
+class _Variables(NamedTuple):
+    tuned: Tuned
+    z: Float[np.ndarray, "s m"]  # at every site, held out or not
+    runs: TrainingData
+
+
 class _Part:
     """The reductions and surrogates of some of the sites, each made when it is first needed."""
 
-    def __init__(
-        self, options: DRSM, data: TrainingData, train: Rows, rank: Rows, seed: int
-    ) -> None:
-        self._options, self._data, self._train, self._seed = options, data, train, seed
-        self._learning = train[np.argsort(rank[train])][:_MOST_LEARNING_RUNS]
-        self.reduced = functools.cache(self._reduced)
+    def __init__(self, learning: _Learning, train: Rows) -> None:
+        self._learning, self._train = learning, train
+        self._is_seen = np.isin(learning.rows, train)
+        self.variables = functools.cache(self._variables)
         self.fitted = functools.cache(self._fitted)
 
     @functools.cached_property
-    def table(self) -> Table:
-        data, rows = self._data, self._learning
-        return Table.of(data.sites[rows], _targets(data)[rows], column_order(data.sites))
+    def _table(self) -> Table:
+        return self._learning.table.rows(self._is_seen)
 
-    def _reduced(self, reduction: int) -> tuple[Tuned, Float[np.ndarray, "s m"]]:
-        """With the variables of every site, held out or not."""
+    def release(self) -> None:
+        """The table is as large as the runs."""
+        self.__dict__.pop("_table", None)
+
+    def _variables(self, reduction: int) -> _Variables:
+        options, data, _, rows, _ = self._learning
         with cores_for_lapack():
-            tuned = self._options.reductions[reduction].of(self.table)
-        z = np.array(tuned.encoder(self._data.sites))
+            tuned = options.reductions[reduction].of(self._table)
+        z = np.array(tuned.encoder(data.sites))
         if tuned.z is not None:
-            z[self._learning] = tuned.z
-        return tuned, z
-
-    def finals(self, reduction: int) -> list[Blendable]:
-        given = self._options.method
-        return [given] if given else _finals(self._data, self.reduced(reduction)[1].shape[1])
-
-    def _fitted(self, pair: _Pair) -> tuple[Fitter, TrainingData, Fitted]:
-        data, (tuned, z) = self._data, self.reduced(pair.reduction)
-        rows = np.flatnonzero(np.isin(data.site_of_row, self._train))
+            z[rows[self._is_seen]] = tuned.z
         names = [f"z{i + 1}" for i in range(z.shape[1])]
         if isinstance(tuned.encoder, reductions.Columns):
             names = [data.inputs.names[column] for column in tuned.encoder.kept]
-        x = dict(zip(names, z[data.site_of_row[rows]].T, strict=True))
-        noise = None if data.noise is None else data.noise.reshape(data.y.shape)[rows]
-        # What is worth a warning has had one, for the inputs themselves.
-        with warnings.catch_warnings(action="ignore", category=UQWarning):
-            inner = training_data(None, x, data.y[rows], noise, True).changed(
-                output_names=data.output_names,
-                given_block=data.given_block,
-                is_components=data.is_components,
-            )
-            method = self.finals(pair.reduction)[pair.final]
-            fitter = method.fitter(inner, np.random.default_rng(self._seed))
-            return fitter, inner, fitter.surrogate(None)
+        own = np.isin(data.site_of_row, self._train)
+        x = dict(zip(names, z[data.site_of_row[own]].T, strict=True))
+        noise = None if data.noise is None else data.noise.reshape(data.y.shape)[own]
+        with _quietly():
+            runs = training_data(None, x, data.y[own], noise, True)
+        kept = "output_names", "given_block", "is_components"
+        return _Variables(tuned, z, runs.changed(**{name: getattr(data, name) for name in kept}))
+
+    def _finals(self, reduction: int) -> list[Blendable]:
+        given = self._learning.options.method
+        return (
+            [given] if given else _finals(self._learning.data, self.variables(reduction).z.shape[1])
+        )
+
+    def _fitted(self, pair: _Pair) -> tuple[Fitter, Fitted]:
+        method, rng = (
+            self._finals(pair.reduction)[pair.final],
+            np.random.default_rng(self._learning.seed),
+        )
+        with _quietly():
+            fitter = method.fitter(self.variables(pair.reduction).runs, rng)
+            return fitter, fitter.surrogate(None)
 
     def predict(self, pair: _Pair, test: Rows) -> tuple[np.ndarray, np.ndarray]:
-        z = self.reduced(pair.reduction)[1][test]
-        own = unkept(self.fitted(pair)[2].prediction_kernel)(z)
+        own = unkept(self.fitted(pair)[1].prediction_kernel)(self.variables(pair.reduction).z[test])
         variance = np.add(own.variance, own.noise_variance)
         return np.reshape(own.mean, (len(test), -1)), variance.reshape(len(test), -1)
 
     def promising(self, test: Rows) -> list[_Pair]:
         """Without the reductions on which the cheap surrogate is far behind."""
-        rows, y = np.r_[test[: reductions.INNER_RUNS // 2], self._learning], _targets(self._data)
-        numbers = range(len(self._options.reductions))
-        errors = np.array(
-            [reductions.cheap_error(self.reduced(r)[1][rows], y[rows], len(test)) for r in numbers]
-        )
-        hopeful = np.flatnonzero(errors <= (_HOPELESS + 100 / len(test)) * errors.min()).tolist()
-        return [_Pair(r, final) for r in hopeful for final in range(len(self.finals(r)))]
+        options, data, _, rows, _ = self._learning
+        test, hopeful = test[: reductions.INNER_RUNS // 2], list(range(len(options.reductions)))
+        if len(hopeful) > 1:
+            rows, y = np.r_[test, rows[self._is_seen]], _targets(data)
+            errors = [cheap_error(self.variables(r).z[rows], y[rows], len(test)) for r in hopeful]
+            hopeful = [
+                r for r in hopeful if errors[r] <= (_HOPELESS + 100 / len(test)) * min(errors)
+            ]
+        return [_Pair(r, final) for r in hopeful for final in range(len(self._finals(r)))]
 
-    def release(self) -> None:
-        """The table is as large as the runs."""
-        self.__dict__.pop("table", None)
+
+def _quietly() -> Any:
+    """What is worth a warning has had one, for the inputs themselves."""
+    return warnings.catch_warnings(action="ignore", category=UQWarning)
 
 
 class _ReducingFitter(Fitter):
     def __init__(self, options: DRSM, data: TrainingData, rng: np.random.Generator) -> None:
         self._data, self._splits, count = data, shared_folds(data, rng), len(data.sites)
-        rank, seed = rng.permutation(count), int(rng.integers(2**31))
-        self._new_part = functools.partial(_Part, options, data, rank=rank, seed=seed)
+        rows = rng.permutation(count)[:_MOST_LEARNING_RUNS]
+        table = Table.of(data.sites[rows], _targets(data)[rows], column_order(data.sites))
+        self._learning = _Learning(options, data, table, rows, int(rng.integers(2**31)))
         self._parts: dict[bytes, _Part] = {}
         self._squares: dict[_Pair, np.ndarray] = {_Pair(0, 0): np.zeros(count)}
         if options.method is None or len(options.reductions) > 1:
             self._race()
-        self._whole, self._pair = self._part(np.arange(count)), self._best_without([])
-        self._fitter, self._inner, self._base = self._whole.fitted(self._pair)
+        whole, pair = self._part(np.arange(count)), self._best_without([])
+        self._variables, (self._fitter, self._base) = (
+            whole.variables(pair.reduction),
+            whole.fitted(pair),
+        )
         self.take_findings(self._fitter)
 
     def _part(self, train: Rows) -> _Part:
         for part in self._parts.values():
             part.release()
-        return self._parts.setdefault(train.tobytes(), self._new_part(train))
+        return self._parts.setdefault(train.tobytes(), _Part(self._learning, train))
 
     def _race(self) -> None:
         """Each pair's squared errors at held-out sites, for as long as it can still win."""
@@ -209,7 +241,7 @@ class _ReducingFitter(Fitter):
         return min(totals, key=totals.__getitem__)
 
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
-        data, inner = self._data, self._inner
+        data, inner = self._data, self._variables.runs
         fitted = np.empty(data.means.shape)
         fitted[data.site_of_row] = (inner.means - self._fitter.hopeful_residuals())[
             inner.site_of_row
@@ -224,23 +256,25 @@ class _ReducingFitter(Fitter):
         return cross_validate(self.predict, self._splits, data.means)
 
     def surrogate(self, held_out: HeldOut | None) -> Reduced:
-        data, (tuned, z) = self._data, self._whole.reduced(self._pair.reduction)
+        data, (tuned, z, _) = self._data, self._variables
         residuals, outputs = self.hopeful_residuals(), data.means.shape[1]
         squared_error, scale = np.full(outputs, np.nan), np.ones(outputs)
-        floor = np.full(outputs, float(data.needs_wide_intervals))
+        floor, output = 0 * scale, data.y.reshape(len(data.y), -1).var(axis=0)
         if held_out is not None:
-            residuals = held_out.residuals
-            squared_error = np.mean(residuals**2, axis=0) + data.within
+            residuals, validated = held_out.residuals, np.mean(held_out.residuals**2, axis=0)
+            squared_error = validated + data.within
             scale = held_out.surprise() * widening(len(residuals))
+            floor = unplaced(validated, len(z)) / np.where(output > 0, output, np.inf)
+        is_drawn = not data.inferred or _resembles(self._base, z, data.importance)
         return Reduced(
             inputs=data.inputs,
             encoder=tuned.encoder,
             base=self._base,
-            bounds=(data.region, reductions.Sheet.around(self._whole.table)),
-            catalogue=None,
+            bounds=(data.region, reductions.Sheet.around(self._learning.table)),
+            catalogue=None if is_drawn else reductions.Lookup(z[data.site_of_row]),
             scale=scale,
-            floor=floor,
-            output=data.y.reshape(len(data.y), -1).var(axis=0),
+            floor=np.maximum(floor, data.needs_wide_intervals),
+            output=output,
             loadings=shared_loadings(residuals),
             is_inferred=data.inferred,
             reduction=tuned.description,
@@ -249,3 +283,25 @@ class _ReducingFitter(Fitter):
             notes=data.notes,
             **data.errors(squared_error),
         )
+
+
+def _resembles(
+    base: Fitted, z: Float[np.ndarray, "s k"], importance: Float[np.ndarray, " m"]
+) -> bool:
+    """Whether draws of the reduced variables give the outputs that the runs' own give.
+
+    They do not if those lie on a curved surface, which a Gaussian copula fills in.
+    """
+    mean, draws = unkept(base.mean_kernel), sample(base.inputs, _DRAWS, SobolSequence(), key=0)
+    runs, drawn = (np.reshape(mean(x), (len(x), -1)) * importance for x in (z[:_DRAWS], draws))
+    for axis in principal_parts(runs - runs.mean(axis=0), 3, 0.01).T:
+        own, new = np.sort(runs @ axis), drawn @ axis
+        distance = abs(np.searchsorted(own, np.sort(new)) / len(own) - np.linspace(0, 1, len(new)))
+        squares = (own - own.mean()) ** 2
+        # Both within what the runs themselves are unsure of.
+        if (
+            distance.max() > len(own) ** -0.5
+            or abs(new.var() - own.var()) > 1.5 * squares.std() / len(own) ** 0.5
+        ):
+            return False
+    return True

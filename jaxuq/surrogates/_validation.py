@@ -116,3 +116,8 @@ def shared_loadings(residuals: Float[np.ndarray, "n m"]) -> Float[np.ndarray, "m
 def widening(freedom: Any) -> Any:
     """About (t / z)^2 at 95%: what a variance estimated from few residuals must be widened by."""
     return (1 + 2 / freedom) ** 2
+
+
+def unplaced(squared_error: Float[np.ndarray, " m"], sites: int) -> Float[np.ndarray, " m"]:
+    """What every point gets: few runs can tell how large the error is, but hardly where it lies."""
+    return min(20 / sites, 1) ** 2 * squared_error
