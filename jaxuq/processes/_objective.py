@@ -123,6 +123,8 @@ class Form:
     tolerance: float = 0.06
     # Factors on the spreads of these priors, with one value for each input.
     looseness: Settings = field(default_factory=dict)
+    # Inputs whose values recur, and may stand for a batch or a day as well as for an amount.
+    labels: tuple[int, ...] = ()
     # The search turns a wish for waves into `waves`, once it has seen the runs' spectrum.
     oscillating: kernels.Oscillating | None = None
     waves: WaveForm | None = None

@@ -23,6 +23,8 @@ _WINDOW_RUNS = 200
 # The deviance of a run that earlier ones predict to a tenth of the output's standard deviation.
 # Rival optima, which explain the runs as noise or as roughness, cannot match that.
 _CONVINCING = -0.9
+# In standard deviations of a statistic that is 0 on average.
+_CLEAR_EVIDENCE = 5.0
 _NO_NUGGET = np.array([-40.0])
 
 
@@ -195,6 +197,36 @@ def _with_fine_detail(best: Trial, forms: list[Form], sample: Sample) -> Trial:
     return _polished(fine) if fine.value < rival.value else best
 
 
+def _with_labels(best: Trial) -> Trial:
+    """Runs that share a value may share their residual. No descent from long lengths finds that.
+
+    It takes a trend, which keeps the input's effect at values that no run had.
+    """
+    form, (z, trend, *_) = best.objective.form, best.objective.sample
+    suited = form.kernel.form == "anova" and trend.shape[1] > 1 and "lengths" not in form.fixed
+    if not (suited and form.labels):
+        return best
+    residuals = best.left_out.residuals[:, 0]
+    evidence, gaps = {}, {}
+    for row in form.labels:
+        values, level, counts = np.unique(z[row], return_inverse=True, return_counts=True)
+        shared = (np.bincount(level, residuals) ** 2).sum() - residuals @ residuals
+        by_chance = np.mean(residuals**2) * math.sqrt(2 * counts @ (counts - 1))
+        evidence[row], gaps[row] = shared / (by_chance + 1e-300), np.ptp(values) / len(values)
+    row = max(evidence, key=evidence.__getitem__)
+    if evidence[row] < _CLEAR_EVIDENCE:
+        return best
+    own = np.arange(len(z)) == row
+    settings = {
+        "lengths": np.where(own, math.log(gaps[row] / 30), 0.0),
+        "shares": np.where(own, 2.0, 0.0),
+        "nugget": np.array([-1.5]),
+    }
+    plain = Objective(dataclasses.replace(form, warp=False), best.objective.sample)
+    labelled = _descend(_feasible(plain.at(settings)))
+    return labelled if labelled.value < best.value - 5 else best
+
+
 def _search_still(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
     plain = [dataclasses.replace(form, warp=False, oblique=False) for form in forms]
     width, terms = len(sample.z), sample.trend.shape[1]
@@ -213,7 +245,7 @@ def _search_still(forms: Sequence[Form], sample: Sample, starts: int) -> Trial:
             trials = warped
     for count in counts[1:]:
         trials = [_on_more_runs(trial, sample, count) for trial in _contenders(trials)]
-    best = _with_fine_detail(min(trials, key=_value), plain, sample)
+    best = _with_labels(_with_fine_detail(min(trials, key=_value), plain, sample))
     if forms[0].oblique and 1 < width <= _MOST_OBLIQUE_INPUTS:
         turned = min(map(_oblique, _contenders(trials)), key=_value)
         best = turned if turned.value < best.value - 4 - 1.5 * width else best

@@ -6,13 +6,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 
 from jaxuq import processes
 from jaxuq._core.arrays import as_floats, snapped, typical
 from jaxuq._core.errors import InputError
 from jaxuq._core.linalg import cores_for_lapack
-from jaxuq.inputs import is_constant
+from jaxuq.inputs import FEW_LEVELS, is_constant
 from jaxuq.kernels import Oscillating, envelope_of
 from jaxuq.processes import Form, Found, PowerMap, Sample, Settings
 
@@ -76,7 +76,10 @@ class Block:
             fixed["nugget"] = np.log([options.nugget or 1e-300])
         if options.variance is not None:
             fixed["variance"] = np.log([options.variance / self.scale**2])
-        looseness = _looseness(self.z, np.isin(coordinates.columns, gridded))
+        levels = np.array([len(np.unique(column)) for column in self.z])
+        on_grid = np.isin(coordinates.columns, gridded)
+        looseness = _looseness(levels, on_grid, len(sites))
+        recurring = ~on_grid & (levels > FEW_LEVELS) & (levels < len(sites) / 2) & (sloped is None)
         self.forms = [
             Form(
                 envelope_of(kernel).resolved(),
@@ -87,6 +90,7 @@ class Block:
                 fixed,
                 options.tolerance,
                 looseness,
+                tuple(np.flatnonzero(recurring).tolist()),
                 kernel if isinstance(kernel, Oscillating) else None,
                 along=None if sloped is None else sloped.along,
             )
@@ -231,12 +235,11 @@ def _compressed(y: Float[np.ndarray, "s m"]) -> Float[np.ndarray, "s r"]:
     return parts * math.sqrt(parts.shape[1] / y.shape[1])
 
 
-def _looseness(z: Float[np.ndarray, "k s"], gridded: Bool[np.ndarray, " k"]) -> Settings:
+def _looseness(levels: Int[np.ndarray, " k"], gridded: Bool[np.ndarray, " k"], sites: int) -> Settings:
     """Firmer priors for inputs with few values, between which the runs say nothing."""
-    levels = np.array([len(np.unique(column)) for column in z])
     warp = np.where(levels < 8, 1e-3, 1)
     # A grid repeats the same few steps along an input, and the likelihood counts every repeat.
-    lengths = np.where(gridded & (levels < 8), np.sqrt(0.05 * levels / z.shape[1]), 1)
+    lengths = np.where(gridded & (levels < 8), np.sqrt(0.05 * levels / sites), 1)
     return {"skews": warp, "foci": warp, "lengths": lengths}
 
 
