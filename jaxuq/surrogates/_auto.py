@@ -1,7 +1,7 @@
-"""The automatic choice: which methods to try on these runs, and how to weigh them."""
+"""The automatic choice: a blend of candidates, weighed by their held-out errors."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,38 +10,29 @@ from jaxtyping import Float
 
 from jaxuq._core.errors import InputError, check_type
 from jaxuq._core.progress import progress_bar
-from jaxuq.inputs import Unmodelled
-from jaxuq.kernels import Exponential, Gaussian, Matern32, Matern52
 
 from ._base import Blendable, Fitted, Fitter, Method
 from ._blend import Blend, blended_variance
+from ._candidates import ANOVA, CLEARLY, hope, proposals, relative
 from ._compressed import CompressedFitter, CompressedSurrogate
-from ._drsm import DRSM
 from ._elements import MultiElement, Piecewise, PiecewiseFitter
-from ._kriging import PCK, Kriging, StochasticKriging, affordable_inducing
+from ._kriging import PCK, Kriging
 from ._nested import beyond_folds
 from ._pce import PCE
 from ._stacking import stacking_weights
 from ._training import TrainingData
 from ._validation import HeldOut, Rows, cross_validate, shared_folds, shared_loadings, unplaced
 
-# An error that only an exact model reaches.
-_EXACT = 1e-17
 # Leave-one-out flatters, so a model that is this much worse even there has no chance.
 _HOPELESS = 4.0
-_CLEARLY = 0.7
-# Elements are not tried below this error of the PCE's, nor on more inputs.
-_SMOOTH, _MOST_CUT_INPUTS = 1e-6, 20
-_FAMILIES = Gaussian, Matern52, Matern32, Exponential
-_ANOVA = tuple(family(form="anova") for family in _FAMILIES)
 
 
 @dataclass(frozen=True)
 class Auto(Blendable):
     """The choice when in doubt: a blend of PCE, Kriging and their hybrids, by cross-validation.
 
-    It tries warped inputs, a power of the output, a model of the noise, elements and waves, and
-    the result says what it chose. `methods` replaces the candidates with your own.
+    It tries warped inputs, a power of the output, a model of the noise, elements, waves and fewer
+    variables, and the result says what it chose. `methods` replaces the candidates with your own.
     """
 
     methods: Sequence[Method] | None = None
@@ -66,7 +57,7 @@ class Auto(Blendable):
         return (given[0] if given else MultiElement(Kriging())).sketch()
 
     def for_elements(self) -> "Auto":
-        given: Any = self.methods or (Kriging(_ANOVA[:3]), PCE(), PCK())
+        given: Any = self.methods or (Kriging(ANOVA[:3]), PCE(), PCK())
         return Auto([method.for_elements() for method in given])
 
     def least_runs(self, width: int) -> int:
@@ -82,17 +73,17 @@ class _AutoFitter(Fitter):
     def __init__(self, options: Auto, data: TrainingData, rng: np.random.Generator) -> None:
         splits = shared_folds(data, rng)
         fitters: list[Fitter] = []
-        proposals: Any = options.methods or _proposals(data, fitters)
+        methods: Any = options.methods or proposals(data, fitters)
         with progress_bar("Fitting", 2 * len(options.methods or range(6)), None) as advance:
-            for method in proposals:
+            for method in methods:
                 fitters.append(method.fitter(data, rng))
                 advance(1)
             candidates: list[_Candidate] = []
             best: Any = math.inf
             idle = [] if options.methods else _idle(fitters, data)
-            for fitter in sorted(fitters, key=lambda fitter: _hope(fitter, data).sum()):
+            for fitter in sorted(fitters, key=lambda fitter: hope(fitter, data).sum()):
                 held_out = None
-                hopeful = fitter not in idle and (_hope(fitter, data) < _HOPELESS * best).any()
+                hopeful = fitter not in idle and (hope(fitter, data) < _HOPELESS * best).any()
                 if hopeful or fitter.varying_noise or fitter.has_jumps:
                     held_out = cross_validate(fitter.predict, splits, data.means)
                 candidates.append(_Candidate(fitter, model := fitter.surrogate(held_out), held_out))
@@ -100,7 +91,7 @@ class _AutoFitter(Fitter):
                     squares = np.mean(held_out.residuals**2, axis=0)
                     if isinstance(model, Piecewise | CompressedSurrogate):  # edges are not held out
                         squares += beyond_folds(model, held_out, data)
-                    best = np.minimum(best, _relative(squares, data))
+                    best = np.minimum(best, relative(squares, data))
                 advance(1)
         self._blend, self._held_out = _blend(candidates, data)
         self._members = [c.fitter for m in self._blend.members for c in candidates if c.model is m]
@@ -130,64 +121,19 @@ class _Candidate(NamedTuple):
     held_out: Any
 
 
-def _relative(squares: Float[np.ndarray, " m"], data: TrainingData) -> Any:
-    """For each block of outputs, since a model may suit one alone."""
-    block = data.block
-    variance = np.bincount(block, data.output_variance)
-    return np.bincount(block, squares) / np.where(variance, variance, np.inf)
-
-
-def _hope(fitter: Fitter, data: TrainingData) -> Any:
-    return _relative(np.mean(fitter.hopeful_residuals() ** 2, axis=0), data)
-
-
 def _idle(fitters: Sequence[Fitter], data: TrainingData) -> list[Fitter]:
     """Folds do not choose cuts or frequencies afresh, so those must win clearly to take part."""
     bold = [f for f in fitters if isinstance(f, PiecewiseFitter | CompressedFitter)]
-    best = np.min([_hope(f, data) for f in fitters if f not in bold], axis=0)
-    return [fitter for fitter in bold if not (_hope(fitter, data) < _CLEARLY * best).any()]
-
-
-def _proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendable]:
-    """Each may depend on those before it, which the caller adds to `fitted`."""
-    if isinstance(data.inputs, Unmodelled):
-        yield DRSM()
-        return
-    inducing, width = affordable_inducing(data), len(data.inputs.varying)
-    if width >= len(data.sites):
-        yield DRSM()
-    common: dict[str, Any] = {"inducing": inducing, "tolerance": 0.01}
-    anova, radial = _ANOVA, tuple(family(form="radial") for family in _FAMILIES)
-    if data.is_replicated:
-        yield StochasticKriging(**common)
-        yield StochasticKriging(anova, "ordinary", **common)
-        yield StochasticKriging(radial, "ordinary", warp=False, oblique=True, **common)
-        return
-    yield PCE()
-    chaos = fitted[-1]
-    # On a grid, any function is a polynomial.
-    if not data.levels and (_hope(chaos, data) < _EXACT).all():
-        return
-    yield Kriging(anova, oblique=True, **common)
-    is_noisy = fitted[-1].is_noisy
-    if data.block.max() + 1 == data.means.shape[1]:
-        yield Kriging(anova, oblique=True, transform=True, **common)
-    yield Kriging(radial, warp=False, oblique=True, **common)
-    yield PCK(anova[:3], PCE(), optimal=False, warp=False, **common)
-    if data.conflicts or is_noisy:
-        yield StochasticKriging(anova, "ordinary", **common)
-    rough = (_hope(chaos, data) > _SMOOTH).any()
-    # A long table of measurements gains nothing for the time that many elements take.
-    if rough and width <= _MOST_CUT_INPUTS and not (inducing and data.inferred):
-        yield MultiElement(Kriging())
+    best = np.min([hope(f, data) for f in fitters if f not in bold], axis=0)
+    return [fitter for fitter in bold if not (hope(fitter, data) < CLEARLY * best).any()]
 
 
 def _contenders(candidates: list[_Candidate], data: TrainingData) -> list[_Candidate]:
     """Every model is unsure where a jump lies, but only one that was cut there counts that."""
     validated = [c for c in candidates if c.held_out is not None]
-    errors = [_relative(np.mean(c.held_out.residuals**2, axis=0), data) for c in validated]
+    errors = [relative(np.mean(c.held_out.residuals**2, axis=0), data) for c in validated]
     for own, error in zip(validated, errors, strict=True):
-        doubt = _relative(beyond_folds(own.model, own.held_out, data), data)
+        doubt = relative(beyond_folds(own.model, own.held_out, data), data)
         if own.fitter.has_jumps and (error <= np.min(errors, axis=0) + doubt.max()).all():
             return [own]
     return validated

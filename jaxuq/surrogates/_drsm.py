@@ -14,7 +14,7 @@ from jaxuq._core.errors import InputError, UQWarning, check_type
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq._core.progress import progress_bar
 from jaxuq.design import SobolSequence, sample
-from jaxuq.kernels import Gaussian, Matern52
+from jaxuq.kernels import Gaussian, Matern32, Matern52
 from jaxuq.reductions import PCA, Directions, Reduction, Selection, Table, Tuned, cheap_error
 
 from ._base import Blendable, Fitted, Fitter, unkept
@@ -40,7 +40,8 @@ _ENOUGH_TO_CHOOSE = 150
 _HOPELESS = 3.0
 _DRAWS = 2048
 _MOST_TARGETS = 6
-_MOST_ANOVA_VARIABLES = 12
+# Up to so many get the full treatment: a warp and a share for each.
+FEW_VARIABLES = 12
 
 
 @dataclass(frozen=True)
@@ -76,18 +77,15 @@ class DRSM(Blendable):
         raise InputError("Reduce the inputs before they are split: use DRSM(MultiElement(...)).")
 
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
-        return _ReducingFitter(self, data, rng)
+        return ReducingFitter(self, data, rng)
 
 
 def _finals(data: TrainingData, dimension: int) -> list[Blendable]:
-    few, inducing = dimension <= _MOST_ANOVA_VARIABLES, affordable_inducing(data)
-    kernels = tuple(family(form="anova" if few else "radial") for family in (Gaussian, Matern52))
-    common: dict[str, Any] = {
-        "warp": few,
-        "inducing": inducing,
-        "tolerance": 0.02,
-        "starts": 3 if few else 1,
-    }
+    common: dict[str, Any] = {"inducing": affordable_inducing(data), "tolerance": 0.01}
+    kernels: Any = [family(form="anova") for family in (Gaussian, Matern52, Matern32)]
+    if dimension > FEW_VARIABLES:
+        kernels = Gaussian(form="radial"), Matern52(form="radial")
+        common |= {"warp": False, "starts": 1, "tolerance": 0.02}
     if data.is_replicated:
         return [StochasticKriging(kernels, "ordinary", **common)]
     separate = data.block.max() + 1 == len(data.block)
@@ -195,7 +193,7 @@ def _quietly() -> Any:
     return warnings.catch_warnings(action="ignore", category=UQWarning)
 
 
-class _ReducingFitter(Fitter):
+class ReducingFitter(Fitter):
     def __init__(self, options: DRSM, data: TrainingData, rng: np.random.Generator) -> None:
         self._data, self._splits, count = data, shared_folds(data, rng), len(data.sites)
         rows = rng.permutation(count)[:_MOST_LEARNING_RUNS]
@@ -211,6 +209,10 @@ class _ReducingFitter(Fitter):
             whole.fitted(pair),
         )
         self.take_findings(self._fitter)
+
+    @property
+    def dimension(self) -> int:
+        return self._variables.z.shape[1]
 
     def _part(self, train: Rows) -> _Part:
         for part in self._parts.values():

@@ -235,7 +235,9 @@ def _compressed(y: Float[np.ndarray, "s m"]) -> Float[np.ndarray, "s r"]:
     return parts * math.sqrt(parts.shape[1] / y.shape[1])
 
 
-def _looseness(levels: Int[np.ndarray, " k"], gridded: Bool[np.ndarray, " k"], sites: int) -> Settings:
+def _looseness(
+    levels: Int[np.ndarray, " k"], gridded: Bool[np.ndarray, " k"], sites: int
+) -> Settings:
     """Firmer priors for inputs with few values, between which the runs say nothing."""
     warp = np.where(levels < 8, 1e-3, 1)
     # A grid repeats the same few steps along an input, and the likelihood counts every repeat.
