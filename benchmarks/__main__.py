@@ -16,6 +16,7 @@ from . import (
     kriging,
     pce,
     quadrature,
+    sensitivity,
     stochastic,
     tds,
 )
@@ -24,6 +25,7 @@ GROUPS = (
     pce.GROUPS
     | quadrature.GROUPS
     | analyses.GROUPS
+    | sensitivity.GROUPS
     | accuracy.GROUPS
     | kriging.GROUPS
     | auto.GROUPS

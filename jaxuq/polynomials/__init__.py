@@ -9,7 +9,7 @@ from ._least_squares import Columns, inverse_factor, leverages, solve
 from ._scoring import Criterion
 from ._search import Search
 from ._selection import Probes, Selection, Selector, entry_order
-from ._shares import orthonormal_form, partial_variances
+from ._shares import orthonormal_form, partial_variances, shapley_variances
 
 __all__ = [
     "Batch",
@@ -40,6 +40,7 @@ __all__ = [
     "probable_terms",
     "products",
     "project",
+    "shapley_variances",
     "solve",
     "union",
 ]

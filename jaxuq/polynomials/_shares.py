@@ -61,3 +61,12 @@ def partial_variances(
         second = backend(rows).stack(rows) * (1 - np.eye(width))[..., None]
     whole = (power * (order > 0)).sum(axis=0)
     return PartialVariances(whole, (involved * (order == 1)).T @ power, involved.T @ power, second)
+
+
+def shapley_variances(
+    indices: Int[Array, "terms d"], coefficients: Float[Array, "terms m"]
+) -> Float[Array, "d m"]:
+    """Each term's variance, split evenly among the inputs in it."""
+    involved = 1.0 * (indices > 0)
+    order = involved.sum(axis=1, keepdims=True)
+    return (involved / (order + (order == 0))).T @ coefficients**2

@@ -1,5 +1,20 @@
 """Which inputs matter."""
 
+from ._dgsm import DerivativeMeasures, dgsm
+from ._morris import MorrisEffects, morris
+from ._shapley import ShapleyEffects, shapley
 from ._sobol import SobolIndices, sobol
+from ._subspace import ActiveSubspace, active_subspace
 
-__all__ = ["SobolIndices", "sobol"]
+__all__ = [
+    "ActiveSubspace",
+    "DerivativeMeasures",
+    "MorrisEffects",
+    "ShapleyEffects",
+    "SobolIndices",
+    "active_subspace",
+    "dgsm",
+    "morris",
+    "shapley",
+    "sobol",
+]

@@ -1,98 +1,96 @@
-"""Pick-and-freeze estimators of partial variances, from two independent samples A and B."""
+"""Pick-and-freeze estimators of Sobol indices."""
 
-import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import HOST
-from jaxuq.inputs import Inputs
-
-Points = Float[np.ndarray, "n d"]
+from ._conditionals import Conditionals
+from ._sampling import Outputs, PickAndFreeze, Spread, conditional_variances
 
 
-class Sums(NamedTuple):
-    """Means over each replicate's points of outputs that are centred on a common pivot."""
+class Parts(NamedTuple):
+    """Each replicate's partial variances of the `v` inputs that vary."""
 
-    mean: Float[np.ndarray, "r m"]
-    square: Float[np.ndarray, "r m"]
     first: Float[np.ndarray, "r v m"]
     total: Float[np.ndarray, "r v m"]
-    second: Float[np.ndarray, "r v v m"]
+    second: Float[np.ndarray, "r v v m"] | None
 
 
-class Scheme:
-    """Which points to evaluate for the `v` inputs that vary, and what to make of the outputs.
+Means = tuple[Spread, Parts, Parts | None]
 
-    `redrawn[i]` is A with input i drawn afresh given the others, and `kept[i]` is A with all but
-    input i drawn afresh given it. For independent inputs these are Saltelli's matrices, and under
-    a copula they give Kucherenko's indices.
-    """
 
-    def __init__(self, inputs: Inputs, second_order: bool) -> None:
-        self.inputs, self.columns, self.second_order = inputs, inputs.varying, second_order
-        dependent = inputs.copula is not None
-        self._has_kept = dependent or second_order
-        pairs = itertools.combinations(range(len(self.columns)), 2)
-        self._pairs = list(pairs) if dependent and second_order else []
-        self.evaluations = 2 + len(self.columns) * (1 + self._has_kept) + len(self._pairs)
+def _mean_product(
+    left: Float[np.ndarray, "#i r n m"], right: Float[np.ndarray, "#i r n m"]
+) -> Float[np.ndarray, "r i m"]:
+    return np.einsum("irnm,irnm->rim", *np.broadcast_arrays(left, right)) / left.shape[2]
 
-    def points(self, p: Float[np.ndarray, "n 2*d"]) -> Float[np.ndarray, "evaluations n d"]:
-        # Interleaved, so that each input's two columns are equally good Sobol dimensions.
-        unit = p[:, 0::2], p[:, 1::2]
-        if self.inputs.copula is not None:
-            scores = self._conditional_scores(*map(HOST.ndtri, unit))
-            return np.asarray(self.inputs.from_scores(np.stack(list(scores))))
-        a, b = (self.inputs.from_uniform(part) for part in unit)
-        x = np.empty((self.evaluations, *a.shape))
-        count = len(self.columns)
+
+class Saltelli(PickAndFreeze):
+    """For independent inputs: A with each input from B, and for second order, the reverse."""
+
+    def __init__(self, conditionals: Conditionals, second_order: bool) -> None:
+        super().__init__(conditionals)
+        self._second_order = second_order
+        self.evaluations = 2 + len(self.inputs.varying) * (1 + second_order)
+
+    def means(self, outputs: Outputs, p: Float[np.ndarray, "r n 2*d"]) -> Means:
+        a, b = self.conditionals.pair(p)
+        columns = self.inputs.varying
+        x, count = np.empty((self.evaluations, *a.shape)), len(columns)
         x[0], x[1], x[2 : 2 + count], x[2 + count :] = a, b, a, b
-        for place, column in enumerate(self.columns):
-            x[2 + place, :, column] = b[:, column]
-            if self._has_kept:
-                x[2 + count + place, :, column] = a[:, column]
-        return x
+        for place, column in enumerate(columns):
+            x[2 + place, ..., column] = b[..., column]
+            if self._second_order:
+                x[2 + count + place, ..., column] = a[..., column]
+        y = outputs(x)
+        redrawn, kept = y[2 : 2 + count] - y[0], y[2 + count :] - y[1]
+        total = _mean_product(redrawn, redrawn) / 2
+        if not self._second_order:
+            return Spread.of(y[:2]), Parts(_mean_product(redrawn, y[1:2]), total, None), None
+        # A and B play the same part here, so each estimate is the mean of two.
+        total = (total + _mean_product(kept, kept) / 2) / 2
+        products = kept.transpose(1, 3, 0, 2) @ redrawn.transpose(1, 3, 2, 0) / y.shape[2]
+        first = -np.einsum("rmii->rim", products) / 2
+        second = np.moveaxis(products + products.swapaxes(2, 3), 1, 3) / 2
+        second *= 1 - np.eye(count)[..., None]
+        return Spread.of(y[:2]), Parts(first, total, second), None
 
-    def _conditional_scores(self, u: Points, v: Points) -> Iterator[Points]:
-        assert self.inputs.copula is not None
-        correlation = np.asarray(self.inputs.copula.correlation)
-        a, b = (np.asarray(self.inputs.copula.correlate(part)) for part in (u, v))
-        yield from (a, b)
-        precision = np.linalg.inv(correlation)
-        # B's departure from its conditional mean replaces A's.
-        swaps = (b - a) @ precision / np.diag(precision)
-        for column in self.columns:
-            yield a + swaps * (np.arange(a.shape[1]) == column)
-        pairs = ([self.columns[i], self.columns[j]] for i, j in self._pairs)
-        for held in itertools.chain(([column] for column in self.columns), pairs):
-            regression = np.linalg.solve(correlation[np.ix_(held, held)], correlation[held])
-            yield b + (a - b)[:, held] @ regression
 
-    def sums(self, y: Float[np.ndarray, "evaluations r n m"]) -> Sums:
-        count, rows = len(self.columns), y.shape[2]
-        a, b, redrawn, kept = y[0], y[1], y[2 : 2 + count] - y[0], y[2 + count :] - y[1]
+class Kucherenko(PickAndFreeze):
+    """Under a copula: A given all but each input, given each input, and given each pair."""
 
-        def mean_product(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-            return np.einsum("irnm,irnm->rim", *np.broadcast_arrays(left, right)) / rows
+    def __init__(self, conditionals: Conditionals, second_order: bool) -> None:
+        super().__init__(conditionals)
+        alone = np.eye(len(self.inputs.varying), dtype=bool)
+        self._pairs = np.triu_indices(len(alone), 1) if second_order else None
+        pairs = alone[:0] if self._pairs is None else alone[self._pairs[0]] | alone[self._pairs[1]]
+        self._held = conditionals.members(np.concatenate([~alone, alone, pairs]))
+        self.evaluations = 2 + len(self._held)
 
-        total = mean_product(redrawn, redrawn) / 2
-        second = np.zeros((y.shape[1], 0, 0, y.shape[3]))
-        if self.inputs.copula is not None:
-            closed = mean_product(kept, a[None])
-            first = closed[:, :count]
-            if self.second_order:
-                second = np.zeros((len(first), count, count, y.shape[3]))
-                for place, (i, j) in enumerate(self._pairs, count):
-                    second[:, i, j] = second[:, j, i] = closed[:, place] - first[:, i] - first[:, j]
-        elif not self.second_order:
-            first = mean_product(redrawn, b[None])
-        else:
-            # A and B play the same part here, so each estimate is the mean of two.
-            total = (total + mean_product(kept, kept) / 2) / 2
-            products = kept.transpose(1, 3, 0, 2) @ redrawn.transpose(1, 3, 2, 0) / rows
-            first = -np.einsum("rmii->rim", products) / 2
-            second = np.moveaxis(products + products.swapaxes(2, 3), 1, 3) / 2
-            second *= 1 - np.eye(count)[..., None]
-        return Sums(y[:2].mean(axis=(0, 2)), (y[:2] ** 2).mean(axis=(0, 2)), first, total, second)
+    def means(self, outputs: Outputs, p: Float[np.ndarray, "r n 2*d"]) -> Means:
+        a, b = self.conditionals.pair(p[:, None])
+        redrawn = self.conditionals.redrawn(a, b, self._held)
+        y = self.evaluated(outputs, redrawn)
+        left, doubts = (v[:, :, 0].swapaxes(0, 1) for v in conditional_variances(y, redrawn))
+        y, count = y[:, :, 0], len(self.inputs.varying)
+        spread = Spread.of(y[:2])
+        if redrawn.rough is None:
+            # An exact draw differs little from B when the held inputs matter little.
+            closed = _mean_product(y[2 + count :] - y[1], y[:1])
+            return spread, self._parts(left[:, :count], closed, -1), None
+        closed = spread.variances[:, None] - left[:, count:]
+        parts = self._parts(left[:, :count], closed, -1)
+        return spread, parts, self._parts(doubts[:, :count], doubts[:, count:], 1)
+
+    def _parts(
+        self, total: Float[np.ndarray, "r v m"], closed: Float[np.ndarray, "r sets m"], sign: int
+    ) -> Parts:
+        count = total.shape[1]
+        first = closed[:, :count]
+        if self._pairs is None:
+            return Parts(first, total, None)
+        i, j = self._pairs
+        second = np.zeros((len(first), count, *first.shape[1:]))
+        second[:, i, j] = second[:, j, i] = closed[:, count:] + sign * (first[:, i] + first[:, j])
+        return Parts(first, total, second)

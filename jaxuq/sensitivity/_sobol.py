@@ -8,24 +8,21 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq import design, polynomials
-from jaxuq._core.arrays import Array, backend, is_traced, typical
-from jaxuq._core.errors import InputError, check_choice, check_level, warn
-from jaxuq._core.evaluate import under_a_trace
-from jaxuq._core.progress import progress_bar
+from jaxuq._core.arrays import Array, is_traced
+from jaxuq._core.errors import check_choice, check_level, warn
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import Inputs
-from jaxuq.surrogates import Subject
 
-from ._estimators import Scheme, Sums
+from . import _sampling
+from ._estimators import Kucherenko, Saltelli
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_SAMPLED_PAIR_INPUTS = 20
+_MOST_NEIGHBOUR_PAIR_INPUTS = 5
 _MOST_PAIR_VALUES = 2**24
-# About two seconds of a slow surrogate, whose own error would swamp a finer estimate.
-_MOST_WORK = 2**31
 
 
 class Indices(NamedTuple):
@@ -58,9 +55,7 @@ class SobolIndices(Result):
         return design.confidence_interval(getattr(self, index), error, level)
 
     def _title(self) -> str:
-        return (
-            f"Sobol indices, from {f'{self.calls:,} evaluations' if self.calls else 'coefficients'}"
-        )
+        return f"Sobol indices, from {_sampling.source(self.calls)}"
 
     def to_pandas(self) -> "pd.DataFrame":
         errors = self.standard_error
@@ -85,15 +80,15 @@ def sobol(
     They are exact for a PCE under the independent inputs that it was fitted with. Otherwise they
     come from `n` quasi-Monte Carlo base points, each costing d + 2 evaluations, or 2d + 2 with
     second order or a copula, plus one for each pair with both. By default, sampled second-order
-    indices are left as NaN above 20 inputs.
+    indices are left as NaN above 20 inputs, or above 5 under a copula that is not Gaussian.
     """
-    subject = Subject(model, inputs, on_failure)
-    if on_failure == "drop":
-        raise InputError("Leaving out failures would bias the indices. Give on_failure a value.")
+    subject = _sampling.subject_of(model, inputs, on_failure)
     width = len(subject.inputs)
     expansion = subject.orthonormal_expansion()
     if second_order is None:
-        affordable = expansion is not None or width <= _MOST_SAMPLED_PAIR_INPUTS
+        by_neighbours = _sampling.needs_neighbours(subject.inputs)
+        most = _MOST_NEIGHBOUR_PAIR_INPUTS if by_neighbours else _MOST_SAMPLED_PAIR_INPUTS
+        affordable = expansion is not None or width <= most
         copies = 1 if expansion is not None else design.REPLICATES
         second_order = affordable and copies * width**2 * subject.output_size() <= _MOST_PAIR_VALUES
 
@@ -102,21 +97,26 @@ def sobol(
         terms, coefficients = expansion
         shape, flat = coefficients.shape[1:], coefficients.reshape(len(coefficients), -1)
         whole, *parts = polynomials.partial_variances(terms, flat, second_order)
-        indices = jax.tree.map(lambda part: _share(part, whole, flat[0]), parts)
+        indices = jax.tree.map(lambda part: _sampling.share(part, whole, flat[0]), parts)
         errors, calls, failures = jax.tree.map(lambda part: 0 * part, indices), 0, 0
     else:
-        if under_a_trace(subject.kernel, subject.inputs):
-            raise InputError("Sobol indices by sampling cannot run under jit or grad.")
-        scheme = Scheme(subject.inputs, second_order)
-        default = (
-            1024 if subject.is_black_box else np.clip(2**20 // scheme.evaluations, 2**12, 2**16)
-        )
-        if subject.surrogate is not None and (work := subject.surrogate.fitted.work):
-            default = min(default, max(_MOST_WORK // (work * scheme.evaluations), 512))
-        size = design.replicate_size(default if n is None else n)
-        sums, pivot, failures = _sample(subject, scheme, size, key, progress)
-        whole, indices, errors = _ratios(sums, pivot.ravel(), scheme)
-        shape, calls = pivot.shape, size * design.REPLICATES * scheme.evaluations
+        _sampling.require_concrete(subject, "Sobol indices")
+        estimator = Saltelli if subject.inputs.copula is None else Kucherenko
+        scheme = estimator(_sampling.conditionals_of(subject.inputs, key), second_order)
+        default = _sampling.base_points(subject.inputs, scheme.evaluations)
+        size = _sampling.replicate_size(subject, n, default, scheme.evaluations)
+        outputs = _sampling.Outputs(subject)
+        spread, *sampled = scheme.sample(outputs, size, key, "Sobol indices", progress)
+        parts, doubts = jax.tree.map(lambda v: _sampling.with_constants(v, subject.inputs), sampled)
+        shares = [
+            (None, None)
+            if part is None
+            else _sampling.share_and_error(part, spread.variances, outputs.pivot, doubt)
+            for part, doubt in zip(parts, doubts or [None] * 3, strict=True)
+        ]
+        indices, errors = zip(*shares, strict=True)
+        whole, shape, failures = spread.variances.mean(0), outputs.pivot.shape, outputs.failures
+        calls = size * design.REPLICATES * scheme.evaluations
 
     def shaped(parts: Any) -> Indices:
         unknown = np.broadcast_to(np.nan, (width, width, *shape))
@@ -127,49 +127,3 @@ def sobol(
         notes += (warn("The output is constant, so its Sobol indices are undefined."),)
     names, variance = subject.inputs.names, whole.reshape(shape)[()]
     return SobolIndices(names, *shaped(indices), variance, shaped(errors), calls, notes=notes)
-
-
-def _share(part: Array, whole: Float[Array, " m"], mean: Float[Array, " m"]) -> Array:
-    xp = backend(part, whole)
-    varies = xp.broadcast_to(whole > (4 * np.finfo(float).eps * mean) ** 2, part.shape)
-    whole = xp.broadcast_to(whole, part.shape)
-    return xp.where(varies, part / xp.where(varies, whole, 1), np.nan)
-
-
-def _sample(
-    subject: Subject, scheme: Scheme, size: int, key: Key, progress: bool | None
-) -> tuple[Sums, Float[np.ndarray, "*out"], int]:
-    width, rows = len(subject.inputs), 4 * subject.rows_at_once() // scheme.evaluations
-    totals: Sums | None = None
-    pivot, failures = np.empty(0), 0
-    with progress_bar("Sobol indices", size * design.REPLICATES, progress) as advance:
-        for which, p in design.replicate_batches(2 * width, size, rows, key):
-            y, failed = subject.evaluate(scheme.points(p.reshape(-1, 2 * width)).reshape(-1, width))
-            failures += failed
-            if totals is None:
-                pivot = np.asarray(typical(y))
-            sums = scheme.sums(np.reshape(y - pivot, (scheme.evaluations, *p.shape[:2], -1)))
-            totals = totals or Sums(*(np.zeros((design.REPLICATES, *s.shape[1:])) for s in sums))
-            for total, part in zip(totals, sums, strict=True):
-                total[which] += part * (p.shape[1] / size)
-            advance(p.shape[0] * p.shape[1])
-    assert totals is not None
-    return totals, pivot, failures
-
-
-def _ratios(sums: Sums, pivot: Float[np.ndarray, " m"], scheme: Scheme) -> tuple[Any, Any, Any]:
-    """The variance, the indices of all inputs, and their standard errors."""
-    shift = sums.mean.mean(axis=0)
-    variances = sums.square - 2 * shift * sums.mean + shift**2
-    whole = variances.mean(axis=0)
-    indices, errors = [], []
-    for part in sums.first, sums.total, *([sums.second] if scheme.second_order else []):
-        full = np.zeros((len(part), *[len(scheme.inputs)] * (part.ndim - 2), len(whole)))
-        varying: Any = np.ix_(*[scheme.columns] * (part.ndim - 2))
-        full[:, *varying] = part
-        indices.append(_share(full.mean(axis=0), whole, pivot))
-        # The error of a ratio, to first order.
-        residual = full - indices[-1] * np.expand_dims(variances, tuple(range(1, part.ndim - 1)))
-        errors.append(_share(design.standard_error(residual), whole, pivot))
-    missing = [None] * (3 - len(indices))
-    return whole, [*indices, *missing], [*errors, *missing]
