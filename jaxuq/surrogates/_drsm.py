@@ -36,7 +36,7 @@ from ._validation import (
 
 # A reduction is learnt from at most so many runs, and the final surrogate from all.
 _MOST_LEARNING_RUNS = 2000
-_ENOUGH_TO_CHOOSE = 150
+_ENOUGH_TO_CHOOSE = 400
 _HOPELESS = 3.0
 _DRAWS = 2048
 _MOST_TARGETS = 6
@@ -83,6 +83,7 @@ class DRSM(Blendable):
 def _finals(data: TrainingData, dimension: int) -> list[Blendable]:
     common: dict[str, Any] = {"inducing": affordable_inducing(data), "tolerance": 0.01}
     kernels: Any = [family(form="anova") for family in (Gaussian, Matern52, Matern32)]
+    common["oblique"] = dimension <= FEW_VARIABLES
     if dimension > FEW_VARIABLES:
         kernels = Gaussian(form="radial"), Matern52(form="radial")
         common |= {"warp": False, "starts": 1, "tolerance": 0.02}
@@ -221,20 +222,21 @@ class ReducingFitter(Fitter):
 
     def _race(self) -> None:
         """Each pair's squared errors at held-out sites, for as long as it can still win."""
-        data, held = self._data, 0
+        data, held = self._data, np.zeros(0, int)
         with progress_bar("Reducing", min(_ENOUGH_TO_CHOOSE, len(data.sites)), None) as advance:
             for train, test in self._splits:
                 part = self._part(train)
-                if not held:
+                if not len(held):
                     self._squares = {p: np.zeros(len(data.sites)) for p in part.promising(test)}
                 for pair, squares in self._squares.items():
                     missed = (data.means[test] - part.predict(pair, test)[0]) * data.importance
-                    squares[test] = np.nan_to_num((missed**2).sum(axis=1), nan=np.inf)
+                    squares[test] = np.fmin((missed**2).sum(axis=1), 1e30)
                 advance(len(test))
-                held += len(test)
-                bar = (1.2 + 60 / held) * min(squares.sum() for squares in self._squares.values())
-                self._squares = {p: s for p, s in self._squares.items() if s.sum() <= bar}
-                if held >= _ENOUGH_TO_CHOOSE or len(self._squares) == 1:
+                held, best = np.r_[held, test], self._squares[self._best_without([])]
+                self._squares = {
+                    p: s for p, s in self._squares.items() if not _is_beaten(s[held], best[held])
+                }
+                if len(held) >= _ENOUGH_TO_CHOOSE or len(self._squares) == 1:
                     break
 
     def _best_without(self, sites: Any) -> _Pair:
@@ -285,6 +287,13 @@ class ReducingFitter(Fitter):
             notes=data.notes,
             **data.errors(squared_error),
         )
+
+
+def _is_beaten(squares: Float[np.ndarray, " h"], best: Float[np.ndarray, " h"]) -> bool:
+    """Whether more sites could hardly reverse the order."""
+    excess, count = squares - best, len(best)
+    is_clear = count >= 30 and excess.mean() > 2 * excess.std() / count**0.5
+    return is_clear or squares.sum() > (_HOPELESS + 100 / count) * best.sum()
 
 
 def _resembles(
