@@ -45,3 +45,41 @@ def protocols():
         "red wine, repeats together": (five_folds(red, True), True),
         "white wine, repeats together": (five_folds(white, True), True),
     }
+
+
+def _mean_absolute_errors(method, names):
+    from sklearn.ensemble import ExtraTreesRegressor
+
+    header("Protocol", "MAE", "Its sd", "Fit, s", "ExtraTrees", "Its fit, s", "Coverage")
+    for name, (splits, rounded) in protocols().items():
+        if name not in names:
+            continue
+        results = []
+        for x, y, new, truth in splits:
+            with warnings.catch_warnings(action="ignore", category=uq.UQWarning):
+                model, ours = clocked(functools.partial(uq.fit, method, None, x, y))
+            trees, theirs = clocked(
+                functools.partial(ExtraTreesRegressor(random_state=0).fit, x, y)
+            )
+            predictions = np.array([model(new), trees.predict(new)])
+            errors = abs((predictions.round() if rounded else predictions) - truth).mean(axis=1)
+            results.append((*errors, ours, theirs, uq.validate(model, new, truth).coverage))
+        error, peer_error, ours, theirs, coverage = np.mean(results, axis=0)
+        spread = np.std(results, axis=0, ddof=1)[0]
+        row(name, error, f"{spread:.2f}", ours, peer_error, theirs, f"{coverage:.1%}")
+
+
+def chaos():
+    """`PCE()` with inferred inputs, which is the talk's aPCEonX. Means of ten fits."""
+    _mean_absolute_errors(
+        uq.PCE(), ["CCPP", "airfoil with noise columns", "red wine", "white wine"]
+    )
+
+
+def automatic():
+    """`Auto()` on the same tables."""
+    wines = [f"{colour} wine, repeats together" for colour in ("red", "white")]
+    _mean_absolute_errors(uq.Auto(), ["CCPP", "airfoil with noise columns", *wines])
+
+
+GROUPS = {"tables": chaos, "tables-auto": automatic}

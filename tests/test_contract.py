@@ -25,6 +25,7 @@ METHODS = {
     "elements": uq.MultiElement(uq.Kriging(), splits=2),
     "adaptive elements": uq.MultiElement(uq.PCE()),
     "compressed": uq.Compressed(uq.PCE()),
+    "DRSM": uq.DRSM(),
 }
 INPUTS = uq.Inputs({"a": uq.Uniform(0, 1), "b": uq.Normal(2, 0.3), "c": uq.LogNormal(1, 0.2)})
 X = uq.sample(INPUTS, 60, uq.LatinHypercube(), key=0)

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxuq._core.errors import InputError, warn
+from jaxuq.inputs import Unmodelled
 from jaxuq.io import Table, load, save
 from jaxuq.sensitivity import sobol
 from jaxuq.surrogates import PCE, Auto, Surrogate, fit
@@ -40,11 +41,13 @@ def fit_table(
 
     print(f"Fitted {len(data):,} rows of {len(names)} inputs, and saved the surrogate to {out}.")
     print(model.describe())
-    indices = sobol(model, second_order=False)
+    indices = None if isinstance(model.inputs, Unmodelled) else sobol(model, second_order=False)
     for column, name in enumerate(targets):
         error = model.output_errors.ravel()[column]
         rmse = np.sqrt(error * data[name].var())
         print(f"\n{name}: cross-validated error {error:.3g} of the variance (RMSE {rmse:.3g})")
+        if indices is None:
+            continue
         shares = indices.to_pandas().iloc[column :: len(targets)].set_axis(names).clip(0, 1)
         print("Sobol sensitivity indices, as shares of the variance that the surrogate explains:")
         print(shares.to_string(float_format="{:.3f}".format))

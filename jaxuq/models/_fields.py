@@ -52,7 +52,7 @@ class RandomField:
         They come from Nyström's method, with `order` Gauss nodes along each side.
         """
         points = _places("points", points)
-        sides = max(np.count_nonzero(np.ptp(points, axis=0)), 1)
+        sides = int(np.count_nonzero(np.ptp(points, axis=0))) or 1
         usual = min(round(_USUAL_NODES ** (1 / sides)), 400)
         order = usual if order is None else check_count("order", order)
         _check_size(order**sides)

@@ -40,11 +40,12 @@ class Autoencoder(Reduction):
         unit, width = 1 / s[:, 0].std(), s.shape[1]
         s, most = s * unit, min(self.dimension or min(self.most(table), _MOST_CODES), width)
         rng = np.random.default_rng(0)
-        shapes = (width, int(self.hidden), most), (most, int(self.hidden), width)
         batches = rng.integers(len(s), size=(_STEPS, _BATCH))
         # Each row is rebuilt from the first few of its codes, which puts them in order.
         kept = most + 1 if self.dimension else (most + 1.0) ** rng.random(batches.shape)
-        layers = tuple(Layers.initial(*shape, rng) for shape in shapes)
+        layers = [
+            Layers.initial(a, int(self.hidden), b, rng) for a, b in ((width, most), (most, width))
+        ]
         rows = pad(s, bucket(len(s)))
         trained = _trained(layers, rows, batches, np.broadcast_to(kept, batches.shape))
         coder = jax.tree.map(np.asarray, trained)
@@ -85,7 +86,7 @@ class Network(Encoder):
 
 @jax.jit
 def _trained(
-    layers: tuple[Layers, Layers],
+    layers: list[Layers],
     s: Float[Array, "n k"],
     batches: Array,
     kept: Float[Array, "steps batch"],
@@ -94,7 +95,7 @@ def _trained(
 
     method = optax.adam(optax.cosine_decay_schedule(0.01, _STEPS))
 
-    def loss(layers: tuple[Layers, Layers], rows: Array, kept: Array) -> Array:
+    def loss(layers: list[Layers], rows: Array, kept: Array) -> Array:
         codes = layers[0](rows)
         used = jnp.arange(1, codes.shape[1] + 1)[None] <= kept[:, None]
         return jnp.mean((layers[1](codes * used) - rows) ** 2)

@@ -26,7 +26,7 @@ class Columns(Encoder):
     scale: Float[Array, " k"]
 
     @classmethod
-    def plain(cls, kept: Int[np.ndarray, " k"], floor: Any = None) -> "Columns":
+    def plain(cls, kept: Int[Array, " k"], floor: Any = None) -> "Columns":
         return cls(kept, floor, np.zeros(len(kept)), np.ones(len(kept)))
 
     def shifted(self, centre: Float[Array, " k"], scale: Float[Array, " k"]) -> "Columns":

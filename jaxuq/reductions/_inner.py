@@ -136,7 +136,7 @@ def weighted(z: Float[np.ndarray, "n p"]) -> Products:
 
     def products_at(settings: Vector) -> Any:
         u = z * np.exp(settings / 2)
-        return u @ u.T, lambda slope: np.vecdot(slope @ u, u, axis=0)
+        return u @ u.T, lambda slope: (slope @ u * u).sum(axis=0)
 
     return products_at
 

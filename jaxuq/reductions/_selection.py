@@ -58,7 +58,7 @@ def _screened(table: Table) -> Int[np.ndarray, " p"]:
     """
     t, y = table.t[:_SCREENED_RUNS], table.y[:_SCREENED_RUNS]
     bends = t**2 - 1
-    bends -= t * np.vecdot(bends, t, axis=0) / np.maximum(np.vecdot(t, t, axis=0), 1e-9)
+    bends -= t * (bends * t).sum(axis=0) / np.maximum((t * t).sum(axis=0), 1e-9)
     terms = np.hstack([t, bends / (bends.std(axis=0) + 1e-3)])
     terms, y = terms - terms.mean(axis=0), y - y.mean(axis=0)
     weights = np.repeat([1.0, 0.5], t.shape[1])

@@ -2,6 +2,7 @@
 
 import functools
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -46,13 +47,11 @@ class Table:
         return tables[logged < 0.97 * plain]
 
     @classmethod
-    def _standardised(
-        cls, columns: Columns, values: Float[np.ndarray, "n k"], y: Float[np.ndarray, "n q"]
-    ) -> "Table":
+    def _standardised(cls, columns: Columns, values: Any, y: Float[np.ndarray, "n q"]) -> "Table":
         if (constant := is_constant(values)).any():
             columns, values = columns.subset(np.flatnonzero(~constant)), values[:, ~constant]
         centred = values - (centre := typical(values))
-        scale = np.sqrt(np.vecdot(centred, centred, axis=0) / len(centred))
+        scale = np.sqrt(np.einsum("nk,nk->k", centred, centred) / len(centred))
         return cls(columns.shifted(centre, scale), snapped(centred / scale), y)
 
     def rows(self, chosen: Bool[np.ndarray, " n"]) -> "Table":

@@ -6,7 +6,7 @@ from ._blend import Blend
 from ._chaos import PolynomialChaos
 from ._compressed import Compressed, CompressedSurrogate
 from ._derived import linearised, output_shape
-from ._drsm import DRSM
+from ._drsm import DRSM, Reduced
 from ._elements import MultiElement, Piecewise
 from ._fit import fit
 from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
@@ -15,7 +15,6 @@ from ._nested import beyond_folds
 from ._pce import PCE
 from ._prediction import Prediction
 from ._projection import Projection
-from ._reduced import Reduced
 from ._subject import Subject
 from ._symmetric import Symmetric, Symmetrised
 from ._training import TrainingData, earlier_runs, in_output_order, training_data

@@ -80,7 +80,8 @@ class Fixed(_Derived):
             raise InputError("fix must leave one input free. To fix them all, call model(x).")
         self.base, self.inputs = base, base.inputs.subset(free)
         self.values = backend(numbers).asarray(numbers)
-        self.source = np.array([[*free, *values].index(name) for name in base.inputs.names])
+        place = {name: number for number, name in enumerate([*free, *values])}
+        self.source = np.array([place[name] for name in base.inputs.names])
 
     @property  # type: ignore[misc]
     def output_names(self) -> tuple[str, ...]:  # type: ignore[override]

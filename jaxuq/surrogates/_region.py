@@ -60,7 +60,7 @@ class Region(eqx.Module):
 def region_of(x: Float[np.ndarray, "n d"], inputs: Inputs, inferred: bool) -> Region:
     n, width = x.shape
     if isinstance(inputs, Unmodelled):  # the reduction knows better than a box
-        return Region(*np.outer([-np.inf, np.inf], np.ones(width)), x[0], np.zeros((width, 0)))
+        return Region(np.full(width, -np.inf), np.full(width, np.inf), x[0], np.zeros((width, 0)))
     tail = _FALSE_ALARM / (2 * width)
     ordered = np.sort(x, axis=0)
     low, high = -_extend(-ordered[::-1], tail), _extend(ordered, tail)

@@ -180,7 +180,7 @@ def _matching_columns(wanted: tuple[str, ...], given: tuple[str, ...]) -> Int[np
     for spelling in str, lambda name: name.strip().casefold():
         ours, theirs = list(map(spelling, wanted)), list(map(spelling, given))
         if sorted(ours) == sorted(set(theirs)) == sorted(theirs):
-            return np.array([theirs.index(name) for name in ours])
+            return np.argsort(theirs)[np.argsort(np.argsort(ours))]
     if len(wanted) == len(given) and all(
         a == b or a not in given for a, b in zip(wanted, given, strict=True)
     ):

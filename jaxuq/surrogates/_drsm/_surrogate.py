@@ -14,10 +14,10 @@ from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Discrete, Inputs
 from jaxuq.reductions import Encoder, Lookup, Sheet
 
-from ._base import Fitted, remembered, unkept
-from ._expansion import Expansion
-from ._prediction import Prediction
-from ._region import Region
+from .._base import Fitted, remembered, unkept
+from .._expansion import Expansion
+from .._prediction import Prediction
+from .._region import Region
 
 
 @storable

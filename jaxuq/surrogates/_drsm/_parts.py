@@ -1,0 +1,148 @@
+"""Reductions and surrogates of a part of the runs."""
+
+import functools
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxuq import reductions
+from jaxuq._core.errors import UQWarning
+from jaxuq._core.linalg import cores_for_lapack
+from jaxuq.kernels import Gaussian, Matern32, Matern52
+from jaxuq.reductions import Table, Tuned, cheap_error
+
+from .._base import Blendable, Fitted, Fitter, unkept
+from .._kriging import Kriging, StochasticKriging, affordable_inducing
+from .._pce import PCE
+from .._training import TrainingData, training_data
+from .._validation import (
+    Rows,
+    principal_parts,
+)
+
+if TYPE_CHECKING:
+    from ._method import DRSM
+
+# An error so many times the best has no chance, once enough runs have been held out.
+HOPELESS = 3.0
+# Up to so many get the full treatment: a warp and a share for each.
+FEW_VARIABLES = 12
+_MOST_TARGETS = 6
+
+
+def _finals(data: TrainingData, dimension: int) -> list[Blendable]:
+    common: dict[str, Any] = {"inducing": affordable_inducing(data), "tolerance": 0.01}
+    kernels: Any = [family(form="anova") for family in (Gaussian, Matern52, Matern32)]
+    common["oblique"] = dimension <= FEW_VARIABLES
+    if dimension > FEW_VARIABLES:
+        kernels = Gaussian(form="radial"), Matern52(form="radial")
+        common |= {"warp": False, "starts": 1, "tolerance": 0.02}
+    if data.is_replicated:
+        return [StochasticKriging(kernels, "ordinary", **common)]
+    separate = data.block.max() + 1 == len(data.block)
+    return [Kriging(kernels, transform=separate, **common), PCE()]
+
+
+def targets(data: TrainingData) -> Float[np.ndarray, "s q"]:
+    y = (data.means - data.means.mean(axis=0)) * data.importance
+    return principal_parts(y.T, _MOST_TARGETS, 1e-6) if y.shape[1] > _MOST_TARGETS else y
+
+
+class Pair(NamedTuple):
+    """Places in the lists of reductions and of final methods."""
+
+    reduction: int
+    final: int
+
+
+class Learning(NamedTuple):
+    """What all parts of the sites share."""
+
+    options: "DRSM"
+    data: TrainingData
+    table: Table
+    rows: Rows  # the sites that are in the table
+    seed: int
+
+
+class Variables(NamedTuple):
+    tuned: Tuned
+    z: Float[np.ndarray, "s m"]  # at every site, held out or not
+    runs: TrainingData
+
+
+class Part:
+    """The reductions and surrogates of some of the sites, each made when it is first needed."""
+
+    def __init__(self, learning: Learning, train: Rows) -> None:
+        self._learning, self._train = learning, train
+        self._is_seen = np.isin(learning.rows, train)
+        self.variables = functools.cache(self._variables)
+        self.fitted = functools.cache(self._fitted)
+
+    @functools.cached_property
+    def _table(self) -> Table:
+        return self._learning.table.rows(self._is_seen)
+
+    def release(self) -> None:
+        """The table is as large as the runs."""
+        self.__dict__.pop("_table", None)
+
+    def _variables(self, reduction: int) -> Variables:
+        options, data, _, rows, _ = self._learning
+        with cores_for_lapack():
+            tuned = options.reductions[reduction].of(self._table)
+        z = np.array(tuned.encoder(data.sites))
+        if tuned.z is not None:
+            z[rows[self._is_seen]] = tuned.z
+        names = [f"z{i + 1}" for i in range(z.shape[1])]
+        if isinstance(tuned.encoder, reductions.Columns):
+            names = [data.inputs.names[column] for column in tuned.encoder.kept]
+        own = np.isin(data.site_of_row, self._train)
+        x = dict(zip(names, z[data.site_of_row[own]].T, strict=True))
+        noise = None if data.noise is None else data.noise.reshape(data.y.shape)[own]
+        with _quietly():
+            runs = training_data(None, x, data.y[own], noise, True)
+        kept = "output_names", "given_block", "is_components"
+        return Variables(tuned, z, runs.changed(**{name: getattr(data, name) for name in kept}))
+
+    def _finals(self, reduction: int) -> list[Blendable]:
+        given = self._learning.options.method
+        return (
+            [given] if given else _finals(self._learning.data, self.variables(reduction).z.shape[1])
+        )
+
+    def _fitted(self, pair: Pair) -> tuple[Fitter, Fitted]:
+        method, rng = (
+            self._finals(pair.reduction)[pair.final],
+            np.random.default_rng(self._learning.seed),
+        )
+        with _quietly():
+            fitter = method.fitter(self.variables(pair.reduction).runs, rng)
+            return fitter, fitter.surrogate(None)
+
+    def predict(self, pair: Pair, test: Rows) -> tuple[np.ndarray, np.ndarray]:
+        own = unkept(self.fitted(pair)[1].prediction_kernel)(self.variables(pair.reduction).z[test])
+        variance = np.add(own.variance, own.noise_variance)
+        return np.reshape(own.mean, (len(test), -1)), variance.reshape(len(test), -1)
+
+    def promising(self, test: Rows) -> list[Pair]:
+        """Without the reductions on which the cheap surrogate is far behind."""
+        options, data, _, rows, _ = self._learning
+        test, hopeful = test[: reductions.INNER_RUNS // 2], list(range(len(options.reductions)))
+        if len(hopeful) > 1:
+            rows, y = np.r_[test, rows[self._is_seen]], targets(data)
+            variables = [self.variables(number).z[rows] for number in hopeful]
+            with cores_for_lapack():
+                errors = [cheap_error(z, y[rows], len(test)) for z in variables]
+            hopeful = [
+                r for r in hopeful if errors[r] <= (HOPELESS + 100 / len(test)) * min(errors)
+            ]
+        return [Pair(r, final) for r in hopeful for final in range(len(self._finals(r)))]
+
+
+def _quietly() -> Any:
+    """What is worth a warning has had one, for the inputs themselves."""
+    return warnings.catch_warnings(action="ignore", category=UQWarning)
