@@ -16,8 +16,10 @@ from . import (
     kriging,
     pce,
     quadrature,
+    reduction,
     sensitivity,
     stochastic,
+    tables,
     tds,
 )
 
@@ -33,6 +35,8 @@ GROUPS = (
     | calibration.GROUPS
     | tds.GROUPS
     | elements.GROUPS
+    | tables.GROUPS
+    | reduction.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):

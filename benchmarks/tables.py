@@ -1,9 +1,14 @@
 """Surrogates of measured tables, under the protocols of Sudret's talk (2019)."""
 
+import functools
+import warnings
+
 import numpy as np
 import pandas as pd
 
-from .harness import data_file
+import jaxuq as uq
+
+from .harness import clocked, data_file, header, row
 
 _FITS = 10
 
