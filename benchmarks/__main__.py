@@ -12,6 +12,7 @@ from . import (
     analyses,
     auto,
     calibration,
+    copulas,
     elements,
     kriging,
     pce,
@@ -37,6 +38,7 @@ GROUPS = (
     | elements.GROUPS
     | tables.GROUPS
     | reduction.GROUPS
+    | copulas.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
@@ -58,6 +60,7 @@ packages = ", ".join(
         "blackjax",
         "emcee",
         "dynesty",
+        "pyvinecopulib",
     )
 )
 print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}; {packages}")

@@ -26,6 +26,7 @@ METHODS = {
     "adaptive elements": uq.MultiElement(uq.PCE()),
     "compressed": uq.Compressed(uq.PCE()),
     "DRSM": uq.DRSM(),
+    "transformed": uq.Transformed(uq.Kriging()),
 }
 INPUTS = uq.Inputs({"a": uq.Uniform(0, 1), "b": uq.Normal(2, 0.3), "c": uq.LogNormal(1, 0.2)})
 X = uq.sample(INPUTS, 60, uq.LatinHypercube(), key=0)

@@ -28,7 +28,9 @@ class Round:
         self.good, rng = runs.succeeded, np.random.default_rng(seed)
         x, y = runs.x[self.good], runs.y[self.good]
         with warnings.catch_warnings(action="ignore", category=UQWarning):  # they are in its notes
-            self._data = data = training_data(runs.inputs, x, y, None, method.stochastic)
+            self._data = data = training_data(
+                runs.inputs, x, y, None, method.stochastic, designed=True
+            )
             fitter = method.fitter(data, rng)
             held_out = fitter.held_out(data, rng) if validate else None
             self.model = fitter.surrogate(held_out)

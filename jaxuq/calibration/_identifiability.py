@@ -21,7 +21,8 @@ def unidentified_directions(
     """Unit rows, each with as few parameters as it can have, in the prior's standard deviations."""
     from scipy.linalg import qr
 
-    root = np.eye(len(prior)) if prior.copula is None else np.asarray(prior.copula.factor)
+    correlation = np.eye(len(prior)) if prior.copula is None else prior.copula.score_correlation()
+    root = np.linalg.cholesky(correlation)
     unroot = np.linalg.inv(root)
     kept, axes = np.linalg.eigh(unroot @ narrowing @ unroot.T)
     # Chance alone lifts the largest eigenvalues of a sample's covariance this far.

@@ -63,9 +63,7 @@ class Logs(Space):
 
     @classmethod
     def of(cls, prior: Inputs) -> "Logs | Scores":
-        alone = np.ones(len(prior), bool)
-        if prior.copula is not None:
-            alone = np.count_nonzero(prior.copula.correlation, axis=0) == 1
+        alone = np.ones(len(prior), bool) if prior.copula is None else ~prior.copula.linked
         with np.errstate(all="ignore"):
             low, high = np.log(prior.from_scores(np.outer([-1, 1], np.ones(len(prior)))))
             # A logarithm that spreads very widely has a cliff at one end.

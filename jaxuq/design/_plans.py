@@ -117,4 +117,7 @@ def sample(
         )
     if not inputs.varying:
         design = MonteCarlo()
+    if inputs.whole is not None and isinstance(design, MonteCarlo):
+        whole, columns = inputs.for_sampling()
+        return sample(whole, n, key=key)[:, columns]
     return inputs.from_uniform(design.unit_points(inputs, n, key))

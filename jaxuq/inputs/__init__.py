@@ -12,25 +12,44 @@ from ._closed_form import (
     Uniform,
     Weibull,
 )
-from ._copula import GaussianCopula, correlation_matrix, rank_scores
+from ._copulas import (
+    BlockCopula,
+    ClaytonCopula,
+    Copula,
+    FrankCopula,
+    GaussianCopula,
+    GumbelCopula,
+    StudentCopula,
+    VineCopula,
+    correlation_matrix,
+    rank_scores,
+)
 from ._density import FEW_LEVELS, KernelDensity, compressed_scale, is_constant
 from ._discrete import Constant, Discrete
 from ._foreign import as_marginal
+from ._inference import MOST_INFERRED
 from ._inputs import Inputs, check_inputs
 from ._marginal import Marginal
 from ._points import as_points, as_rows, column_labels
 from ._shaped import Beta, Gamma, Student
+from ._truncated import Truncated
 from ._unmodelled import Unmodelled
 
 __all__ = [
     "FEW_LEVELS",
+    "MOST_INFERRED",
     "Beta",
+    "BlockCopula",
+    "ClaytonCopula",
     "Constant",
+    "Copula",
     "Discrete",
     "Exponential",
+    "FrankCopula",
     "Gamma",
     "GaussianCopula",
     "Gumbel",
+    "GumbelCopula",
     "HalfCauchy",
     "HalfNormal",
     "Inputs",
@@ -40,9 +59,12 @@ __all__ = [
     "Marginal",
     "Normal",
     "Student",
+    "StudentCopula",
+    "Truncated",
     "TruncatedNormal",
     "Uniform",
     "Unmodelled",
+    "VineCopula",
     "Weibull",
     "as_marginal",
     "as_points",

@@ -21,6 +21,9 @@ _STEP = 1 / 256
 _NORMAL_GRID = np.arange(-5, 5 + _STEP / 2, _STEP)
 FEW_LEVELS = 12
 
+Bounds = tuple[float, float]
+UNBOUNDED = -math.inf, math.inf
+
 
 @storable
 class KernelDensity(Marginal):
@@ -50,7 +53,7 @@ class KernelDensity(Marginal):
         scale = compressed_scale(values, positive=low is None or low > 0)
         t = scale.forward(values, HOST)[0]
         gap = (t[-1] - t[0]) / (len(t) - 1)
-        near = _keeping_sign(values, *scale.inverse(np.array([t[0] - gap, t[-1] + gap]), HOST))
+        near = keeping_sign(values, *scale.inverse(np.array([t[0] - gap, t[-1] + gap]), HOST))
         low, high = near[0] if low is None else low, near[1] if high is None else high
         if not -math.inf < low <= values[0] or not values[-1] <= high < math.inf:
             raise InputError("low and high must be finite and enclose the data.")
@@ -143,21 +146,28 @@ def _smoothed_cdf(
     return cdf / cdf[-1], where[order]
 
 
-def infer_marginal(column: Float[np.ndarray, " n"]) -> Marginal:
+def infer_marginal(column: Float[np.ndarray, " n"], bounds: Bounds = UNBOUNDED) -> Marginal:
     """A kernel density, unless the column is constant, repeats a few levels or is flat."""
     levels, counts = np.unique(column, return_counts=True)
     if is_constant(column):
         return Constant(levels[0])
     if len(levels) <= min(FEW_LEVELS, len(column) // 2):
         return Discrete(levels, counts)
-    return _uniform_fit(np.sort(column)) or KernelDensity(column)
+    low, high = (end if math.isfinite(end) else None for end in bounds)
+    return _uniform_fit(np.sort(column), bounds) or KernelDensity(column, low, high)
 
 
-def _uniform_fit(ordered: Float[np.ndarray, " n"]) -> Uniform | None:
+def just_beyond(ordered: Float[np.ndarray, " n"], bounds: Bounds) -> Bounds:
+    """The bounds, and in place of an open one the likely end of a flat distribution."""
+    gap = 0.75 * np.ptp(ordered) / (len(ordered) - 1)
+    near = keeping_sign(ordered, ordered[0] - gap, ordered[-1] + gap)
+    low, high = np.where(np.isfinite(bounds), bounds, near).tolist()
+    return low, high
+
+
+def _uniform_fit(ordered: Float[np.ndarray, " n"], bounds: Bounds) -> Uniform | None:
     """Most simulator runs are uniform, and Legendre polynomials give far sparser fits there."""
-    n = len(ordered)
-    gap = 0.75 * np.ptp(ordered) / (n - 1)
-    low, high = _keeping_sign(ordered, ordered[0] - gap, ordered[-1] + gap)
+    n, (low, high) = len(ordered), just_beyond(ordered, bounds)
     p = (ordered - low) / (high - low)
     # Kolmogorov's distance and the variance, each well within its sampling error.
     close = abs(p - (np.arange(n) + 0.5) / n).max() < 1.2 / n**0.5
@@ -168,7 +178,7 @@ def _uniform_fit(ordered: Float[np.ndarray, " n"]) -> Uniform | None:
     )
 
 
-def _keeping_sign(ordered: Float[np.ndarray, " n"], low: float, high: float) -> tuple[float, float]:
+def keeping_sign(ordered: Float[np.ndarray, " n"], low: float, high: float) -> Bounds:
     """Data that never change sign are most likely a quantity that cannot."""
     return max(low, 0.0) if ordered[0] >= 0 else low, min(high, 0.0) if ordered[-1] <= 0 else high
 

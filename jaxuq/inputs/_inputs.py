@@ -13,10 +13,10 @@ from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, as_floats, backend, is_traced, take_rows
 from jaxuq._core.errors import InputError, check_type, listing
 
-from ._copula import GaussianCopula
-from ._density import infer_marginal
+from ._copulas import BlockCopula, Copula, stacked
 from ._discrete import Constant
 from ._foreign import as_marginal
+from ._inference import infer
 from ._marginal import Marginal
 from ._points import as_points, as_rows
 
@@ -27,33 +27,58 @@ class Inputs(eqx.Module):
 
     names: tuple[str, ...] = eqx.field(static=True)
     marginals: tuple[Marginal, ...]
-    copula: GaussianCopula | None
+    copula: Copula | None
+    # The length of the table from which they were inferred. `fit` then takes its rows for a table.
+    table_rows: float | None = None
+    # The inputs of which these are a subset, if the copula can only approximate that margin.
+    whole: "Inputs | None" = None
 
-    def __init__(self, marginals: Mapping[str, Any], copula: GaussianCopula | None = None) -> None:
+    def __init__(
+        self,
+        marginals: Mapping[str, Any],
+        copula: Copula | None = None,
+        *,
+        table_rows: float | None = None,
+        whole: "Inputs | None" = None,
+    ) -> None:
         check_type("marginals", marginals, Mapping, '{"load": uq.Normal(mean=10, std=2)}')
         if not marginals or not all(isinstance(name, str) for name in marginals):
             raise InputError("Inputs needs at least one marginal, and each name must be text.")
         self.names = tuple(map(str, marginals))
         self.marginals = tuple(as_marginal(m, f"Input {name!r}") for name, m in marginals.items())
         if copula is not None:
-            check_type("copula", copula, GaussianCopula, "uq.GaussianCopula(correlation)")
+            check_type("copula", copula, Copula, "uq.GaussianCopula(correlation)")
             copula = copula.in_order_of(self.names)
-            if not is_traced(copula):
-                linked = np.count_nonzero(copula.correlation, axis=0) > 1
-                for name, marginal, link in zip(self.names, self.marginals, linked, strict=True):
-                    if link and isinstance(marginal, Constant):
-                        raise InputError(f"Input {name!r} is constant, so it cannot be correlated.")
-                copula = copula if linked.any() else None
-        self.copula = copula
+        if copula is not None and not is_traced(copula):
+            linked = copula.linked
+            for name, marginal, link in zip(self.names, self.marginals, linked, strict=True):
+                if link and isinstance(marginal, Constant):
+                    raise InputError(
+                        f"Input {name!r} is constant, so it cannot be correlated. A "
+                        "uq.BlockCopula can leave it out."
+                    )
+            copula = copula if linked.any() else None
+        self.copula, self.table_rows, self.whole = copula, table_rows, whole
 
     @classmethod
-    def from_data(cls, x: Any, names: Sequence[str] | None = None) -> "Inputs":
-        """Kernel-density marginals and a Gaussian copula, from an array or a DataFrame."""
+    def from_data(
+        cls,
+        x: Any,
+        names: Sequence[str] | None = None,
+        *,
+        marginals: str | Mapping[str, Any] = "kernel",
+        copula: str | Copula = "gaussian",
+        bounds: Mapping[str, tuple[float | None, float | None]] | None = None,
+    ) -> "Inputs":
+        """The distribution that an array or a DataFrame suggests.
+
+        `marginals` is "kernel" or "parametric". It may also map names to either or to a given
+        marginal, and the other columns then get "kernel". `copula` is "gaussian", "vine",
+        "independent" or a given copula. `bounds` maps names to `(low, high)`, with None for an
+        open end. Columns of a few values become `Discrete`.
+        """
         rows, names = as_rows(x, names)
-        marginals = dict(zip(names, map(infer_marginal, rows.T), strict=True))
-        if len(marginals) < len(names):
-            raise InputError(f"names has repeats: {listing(names)}.")
-        return cls(marginals, GaussianCopula.from_data(rows))
+        return cls(*infer(rows, names, marginals, copula, bounds), table_rows=float(len(rows)))
 
     def __len__(self) -> int:
         return len(self.names)
@@ -63,9 +88,11 @@ class Inputs(eqx.Module):
 
     def __repr__(self) -> str:
         lines = "".join(
-            f"  {n!r}: {m!r},\n" for n, m in zip(self.names, self.marginals, strict=True)
+            f"  {n!r}: {_one_line(m)},\n" for n, m in zip(self.names, self.marginals, strict=True)
         )
-        return f"Inputs({{\n{lines}}}{'' if self.copula is None else ', copula=GaussianCopula'})"
+        if self.copula is None:
+            return f"Inputs({{\n{lines}}})"
+        return f"Inputs({{\n{lines}}}, copula={self.copula.describe(self.names)})"
 
     def require_distribution(self) -> None:
         """Raises if these are mere names."""
@@ -89,9 +116,27 @@ class Inputs(eqx.Module):
 
     def subset(self, names: Sequence[str]) -> "Inputs":
         """The joint distribution of these inputs alone, in this order."""
-        kept = np.array([self.index(name) for name in names], dtype=int)
-        copula = self.copula and GaussianCopula(self.copula.correlation[kept][:, kept])
-        return Inputs({name: self[name] for name in names}, copula)
+        kept = [self.index(name) for name in names]
+        if len(set(kept)) < len(kept):
+            raise InputError(f"names has repeats: {listing(names)}.")
+        copula = self.copula and self.copula.subset(kept)
+        exact = self.copula is None or self.copula.has_exact_subset(kept)
+        whole = self.whole if exact or self.whole is not None else self
+        marginals = {name: self[name] for name in names}
+        return Inputs(marginals, copula, table_rows=self.table_rows, whole=whole)
+
+    def joined(self, marginals: Mapping[str, Any]) -> "Inputs":
+        """These inputs, followed by others that are independent of them."""
+        if taken := [name for name in marginals if name in self.names]:
+            raise InputError(f"There is an input {listing(taken)} already.")
+        every = dict(zip(self.names, self.marginals, strict=True)) | dict(marginals)
+        copula = self.copula and BlockCopula({self.names: self.copula})
+        return Inputs(every, copula, whole=self.whole and self.whole.joined(marginals))
+
+    def for_sampling(self) -> tuple["Inputs", list[int]]:
+        """Inputs to draw from, and the columns of a draw that have exactly this distribution."""
+        whole = self if self.whole is None else self.whole
+        return whole, list(map(whole.index, self.names))
 
     def unpack(self, x: Float[Array, "*n d"]) -> dict[str, Float[Array, "*n"]]:
         """The columns of `x` by name, as in `f(**inputs.unpack(x))`."""
@@ -143,14 +188,14 @@ class Inputs(eqx.Module):
             kinds.setdefault((structure, *map(jnp.shape, leaves)), []).append(column)
         parts = []
         for members in kinds.values():
-            stacked = jax.tree.map(_stack, *(self.marginals[column] for column in members))
-            parts.append(jax.vmap(method)(stacked, take_rows(columns, members)))
+            kind = stacked([self.marginals[column] for column in members])
+            parts.append(jax.vmap(method)(kind, take_rows(columns, members)))
         order = np.argsort([column for members in kinds.values() for column in members])
         return jnp.moveaxis(take_rows(jnp.concatenate(parts), order.tolist()), 0, -1)
 
 
-def _stack(*leaves: Any) -> Array:
-    return backend(leaves).stack(leaves)
+def _one_line(marginal: Marginal) -> str:
+    return " ".join(repr(marginal).split()).replace("( ", "(").replace(" )", ")")
 
 
 def check_inputs(inputs: Any) -> None:

@@ -21,11 +21,38 @@ def column_labels(x: Any) -> dict[str, Any] | None:
     return named
 
 
+def _as_column(name: str, cells: Any) -> Float[Array, "*n"]:
+    try:
+        return as_floats(f"Column {name!r}", cells)
+    except InputError as error:
+        for row, cell in enumerate(np.ravel(np.asarray(cells, dtype=object))):
+            try:
+                float(cell)
+            except (TypeError, ValueError):
+                raise InputError(f"{error} Row {row} (counting from 0) holds {cell!r}.") from None
+        raise
+
+
+def _as_table(x: Any, names: Sequence[str] | None) -> Float[Array, "..."]:
+    """An array of floats, or an error that names the column that is not one."""
+    try:
+        return as_floats("x", x)
+    except InputError:
+        if (cells := np.asarray(x, dtype=object)).ndim == 2:
+            for name, column in zip(names or _default_names(cells), cells.T, strict=False):
+                _as_column(name, column)
+        raise
+
+
+def _default_names(x: Any) -> list[str]:
+    return [f"x{i + 1}" for i in range(x.shape[-1] if x.ndim else 0)]
+
+
 def as_points(x: Any, names: Sequence[str]) -> Float[Array, "*n d"]:
     if (labels := column_labels(x)) is not None:
         if missing := [name for name in names if name not in labels]:
             raise InputError(f"x has no column {listing(missing)}. It has {listing(list(labels))}.")
-        columns = [as_floats(f"Column {name!r}", x[labels[name]]) for name in names]
+        columns = [_as_column(name, x[labels[name]]) for name in names]
         xp = backend(columns)
         if len({column.shape for column in columns} - {()}) > 1:
             raise InputError("The columns of x have different lengths.")
@@ -47,10 +74,10 @@ def as_rows(
     """A table of finite numbers and its column names, which default to x1, x2, ..."""
     labels = column_labels(x)
     if labels is None or getattr(x, "ndim", 2) == 1:
-        x = as_floats("x", x)
+        x = _as_table(x, names)
         if x.ndim == 1 and (names is None or len(names) == 1):
             x = x[:, None]
-        labels = dict.fromkeys(f"x{i + 1}" for i in range(x.shape[-1] if x.ndim else 0))
+        labels = dict.fromkeys(_default_names(x))
     names = list(labels if names is None else names)
     rows = as_points(x, names)
     if not isinstance(rows, np.ndarray):

@@ -192,11 +192,11 @@ def _compression(marginal: Marginal) -> Any:
 
 
 def is_skewed(marginal: Marginal) -> bool:
-    """Whether this is a kernel density that a compressed scale would change much."""
-    if not isinstance(marginal, marginals.KernelDensity):
+    """Whether this is an estimated marginal that a compressed scale would change much."""
+    if not isinstance(marginal, marginals.KernelDensity | marginals.Truncated):
         return False
     compression = _compression(marginal)
-    reach = max(abs(end - compression.centre) for end in marginal.support)
+    reach = abs(marginal.from_normal(np.array([-6.0, 6])) - compression.centre).max()
     return compression.closed[0] or reach > 2.5 * compression.spread
 
 

@@ -64,13 +64,13 @@ def moments(
 ) -> Moments:
     """The mean and variance of `model` under `inputs` (by default a surrogate's own).
 
-    They are exact for a PCE under the independent inputs that it was fitted with. Otherwise they
-    come from about `n` quasi-Monte Carlo points: 131,072 by default, or 4,096 for a `BlackBox`.
-    Both ways work under jit and grad.
+    They are exact for a PCE under the inputs that it was fitted with, if those are independent or
+    it is `Transformed`. Otherwise they come from about `n` quasi-Monte Carlo points: 131,072 by
+    default, or 4,096 for a `BlackBox`. Both ways work under jit and grad.
     """
     subject = Subject.for_output(model, inputs, on_failure)
     size = design.replicate_size((4096 if subject.is_black_box else 2**17) if n is None else n)
-    if (expansion := subject.orthonormal_expansion()) is not None:
+    if (expansion := subject.in_standard_space().orthonormal_expansion()) is not None:
         _, coefficients = expansion
         mean, variance = coefficients[0], (coefficients[1:] ** 2).sum(axis=0)
         exact = MomentErrors(0 * variance, 0 * variance)

@@ -12,12 +12,14 @@ from ._fit import fit
 from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
 from ._metrics import Validation, validate
 from ._nested import beyond_folds
+from ._noisy import Noisy
 from ._pce import PCE
 from ._prediction import Prediction
 from ._projection import Projection
 from ._subject import Subject
 from ._symmetric import Symmetric, Symmetrised
 from ._training import TrainingData, earlier_runs, in_output_order, training_data
+from ._transformed import Transformed
 
 __all__ = [
     "DRSM",
@@ -33,6 +35,7 @@ __all__ = [
     "Kriging",
     "Method",
     "MultiElement",
+    "Noisy",
     "Piecewise",
     "PolynomialChaos",
     "Prediction",
@@ -44,6 +47,7 @@ __all__ = [
     "Symmetric",
     "Symmetrised",
     "TrainingData",
+    "Transformed",
     "Validation",
     "beyond_folds",
     "earlier_runs",

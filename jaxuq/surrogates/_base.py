@@ -51,6 +51,10 @@ class Surrogate(eqx.Module):
         """The same structure fitted to new outputs at the same runs; fit for jit, vmap and grad."""
 
     @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.inputs.names
+
+    @property
     def fitted(self) -> "Surrogate":
         """The surrogate that `fit` returned, before any `fix` or `map`."""
         return self
@@ -94,8 +98,14 @@ class Surrogate(eqx.Module):
 
         return Mapped(self, function)
 
+    def with_noise(self, name: str = "noise") -> "Surrogate":
+        """A new measurement rather than its mean: the scatter is one more input, of this name."""
+        from ._noisy import Noisy
+
+        return Noisy(self, name)
+
     def _at(self, kernel: Kernel, x: Any) -> Any:
-        points = as_points(x, self.inputs.names)
+        points = as_points(x, self.input_names)
         batch = points.shape[:-1]
         values = evaluate(kernel, points.reshape(math.prod(batch), points.shape[-1]))
         return jax.tree.map(lambda part: _on_device(part.reshape(batch + part.shape[1:])), values)

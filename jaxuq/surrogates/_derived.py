@@ -24,7 +24,7 @@ from ._prediction import Prediction
 from ._training import default_names
 
 
-class _Derived(Surrogate):
+class Derived(Surrogate):
     base: eqx.AbstractVar[Surrogate]
 
     @property
@@ -36,9 +36,7 @@ class _Derived(Surrogate):
         return eqx.tree_at(lambda model: model.base, self, self.base.refit(y))
 
     def __repr__(self) -> str:
-        return (
-            f"{type(self).__name__}, with inputs {listing(self.inputs.names)}, from {self.base!r}"
-        )
+        return f"{type(self).__name__}, with inputs {listing(self.input_names)}, from {self.base!r}"
 
     @property  # type: ignore[misc]
     def error(self) -> float:  # type: ignore[override]
@@ -58,11 +56,11 @@ class _Derived(Surrogate):
 
 
 @storable
-class Fixed(_Derived):
+class Fixed(Derived):
     """What `model.fix(...)` returns. The free inputs keep their own joint distribution."""
 
     base: Surrogate
-    inputs: Inputs
+    free: tuple[str, ...] = eqx.field(static=True)
     values: Float[Array, " fixed"]
     # Where each of the base's inputs lies among the free inputs followed by `values`.
     source: Int[Array, " d"]
@@ -70,18 +68,28 @@ class Fixed(_Derived):
     def __init__(self, base: Surrogate, values: Mapping[str, Any]) -> None:
         numbers = [as_floats(name, value) for name, value in values.items()]
         for name, number in zip(values, numbers, strict=True):
-            base.inputs.index(name)
+            if name not in base.input_names:
+                base.inputs.index(name)
             if number.shape or not (is_traced(number) or np.isfinite(number)):
                 raise InputError(
                     f"{name} must be fixed at one finite number, not {values[name]!r}."
                 )
-        free = [name for name in base.inputs.names if name not in values]
+        free = [name for name in base.input_names if name not in values]
         if not free:
             raise InputError("fix must leave one input free. To fix them all, call model(x).")
-        self.base, self.inputs = base, base.inputs.subset(free)
+        self.base, self.free = base, tuple(free)
         self.values = backend(numbers).asarray(numbers)
         place = {name: number for number, name in enumerate([*free, *values])}
-        self.source = np.array([place[name] for name in base.inputs.names])
+        self.source = np.array([place[name] for name in base.input_names])
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return self.free
+
+    @property  # type: ignore[misc]
+    def inputs(self) -> Inputs:  # type: ignore[override]
+        """Found on demand, since the margin of a vine must be fitted and calls do not need it."""
+        return self.base.inputs.subset(self.free)
 
     @property  # type: ignore[misc]
     def output_names(self) -> tuple[str, ...]:  # type: ignore[override]
@@ -107,7 +115,7 @@ def _with_values(
     return kernel(xp.hstack([x, xp.broadcast_to(values, (len(x), len(values)))])[:, source])
 
 
-class Mapped(_Derived):
+class Mapped(Derived):
     """What `model.map(function)` returns. It holds code, so it cannot be saved."""
 
     base: Surrogate

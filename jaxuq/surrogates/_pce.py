@@ -128,7 +128,8 @@ def with_levels(data: TrainingData, expansion: Expansion) -> Region:
 
 def _inference_doubts(expansion: Expansion, data: TrainingData) -> tuple[str, ...]:
     """Inferred inputs should spread the surrogate's output as the runs themselves do."""
-    if not data.inferred or data.is_element:
+    # A few runs are no check on inputs that came from a much longer table.
+    if not data.inferred or data.is_element or 4 * len(data.y) < (data.inputs.table_rows or 0):
         return ()
     coefficients = expansion.coefficients.reshape(len(expansion.indices), -1)
     runs = data.population[:: len(data.population) // 4096 + 1]

@@ -1,5 +1,6 @@
 """Any model (a surrogate, a JAX function or a black box) made ready for an analysis."""
 
+import copy
 import math
 import numbers
 from typing import Any
@@ -21,6 +22,7 @@ from jaxuq.inputs import Inputs, check_inputs
 from ._base import Surrogate
 from ._derived import output_shape
 from ._elements import Piecewise
+from ._transformed import Composed
 
 _DOUBTFUL_ERROR = 0.25
 _DOUBTFUL_OUTSIDE = 0.05
@@ -62,9 +64,9 @@ class Subject:
         """For statistics of the output alone, which may come from reduced variables."""
         own = isinstance(model, Surrogate) and (inputs is None or same_tree(inputs, model.inputs))
         resampled = model.resampled() if own else None
-        if resampled is None:
-            return cls(model, inputs, on_failure)
-        return cls(resampled, None, on_failure)
+        if resampled is not None:
+            model, inputs = resampled, None
+        return cls(model, inputs, on_failure)._for_sampling()
 
     @property
     def is_black_box(self) -> bool:
@@ -96,12 +98,32 @@ class Subject:
         return x[:, self._columns]
 
     def _reordered(self, kernel: Kernel) -> Kernel:
-        in_order = (np.diff(self._columns) == 1).all()
+        in_order = np.array_equal(self._columns, np.arange(len(self.inputs)))
         return kernel if in_order else Partial(_on_columns, kernel, self._columns)
 
     def prediction_kernel(self) -> Kernel:
         assert self.surrogate is not None
         return self._reordered(self.surrogate.prediction_kernel())
+
+    def _for_sampling(self) -> "Subject":
+        """Over inputs whose draws are exact, some of which the model may then ignore."""
+        if self.inputs.whole is None:
+            return self
+        wider = copy.copy(self)
+        wider.inputs, kept = self.inputs.for_sampling()
+        wider.kernel = Partial(_on_columns, self.kernel, np.array(kept))
+        if self.is_black_box:
+            wider.kernel = HostKernel(wider.kernel)
+        if self.surrogate is not None:
+            wider._columns = np.array(kept)[self._columns]
+        return wider
+
+    def in_standard_space(self) -> "Subject":
+        """A subject whose output has the same distribution, though its inputs may be others."""
+        model = self.surrogate
+        if isinstance(model, Composed) and model.has_law_of_base(self.inputs):
+            return Subject(model.base, None)
+        return self
 
     def orthonormal_expansion(
         self,

@@ -14,6 +14,7 @@ from jaxuq._core.arrays import Array, as_floats, first_bad_row, is_traced
 from jaxuq._core.errors import InputError, listing, warn
 from jaxuq.inputs import (
     FEW_LEVELS,
+    MOST_INFERRED,
     Constant,
     Discrete,
     Inputs,
@@ -241,6 +242,7 @@ def training_data(
     gradients: Any = None,
     exact_rows: bool = False,
     reduces: bool = False,
+    designed: bool = False,
 ) -> TrainingData:
     if inputs is not None:
         check_inputs(inputs)
@@ -276,9 +278,10 @@ def training_data(
     repeats_count = count < len(rows) and (
         conflicts or all(len(np.unique(c)) <= FEW_LEVELS for c in sites.T)
     )
-    population, inferred = rows if repeats_count else sites, inputs is None
+    population = rows if repeats_count else sites
+    inferred = inputs is None or (inputs.table_rows is not None and not (exact_rows or designed))
     if inputs is None:
-        too_wide = reduces and len(names) > max(MANY_COLUMNS, count)
+        too_wide = reduces and len(names) > np.clip(count, MANY_COLUMNS, MOST_INFERRED)
         inputs = Unmodelled(names) if too_wide else Inputs.from_data(population, names)
 
     notes = []
@@ -293,7 +296,11 @@ def training_data(
     too_few = count <= varying + 1 if gradients is None else count < 5
     if (too_few and not reduces) or count < (10 if too_few else 5):
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
-    if not inferred and count >= 6 and (flat_inputs := _two_valued(inputs, sites)):
+    if (
+        count >= 6
+        and not isinstance(inputs, Unmodelled)
+        and (flat_inputs := _two_valued(inputs, sites))
+    ):
         notes.append(
             warn(
                 f"The runs hold only two values of {listing(flat_inputs)}, so they cannot show a "

@@ -16,7 +16,7 @@ from jaxuq._core.errors import InputError, ModelFailure, check_choice, listing
 from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq._core.tracing import trace
 from jaxuq.design import sample
-from jaxuq.inputs import Constant, GaussianCopula, Inputs, Marginal, check_inputs
+from jaxuq.inputs import BlockCopula, Constant, Inputs, Marginal, check_inputs
 from jaxuq.surrogates import Subject, Surrogate, linearised, output_shape
 
 from ._experiment import Experiment, Setup, as_noise, source_of
@@ -258,8 +258,4 @@ def _condition_names(model: Any, prior: Inputs, experiments: list[Experiment]) -
 
 def _with(prior: Inputs, marginals: dict[str, Marginal]) -> Inputs:
     """`marginals` starts with the prior's own. The rest are independent."""
-    if prior.copula is None:
-        return Inputs(marginals)
-    correlation = np.eye(len(marginals))
-    correlation[: len(prior), : len(prior)] = prior.copula.correlation
-    return Inputs(marginals, GaussianCopula(correlation))
+    return Inputs(marginals, prior.copula and BlockCopula({prior.names: prior.copula}))
