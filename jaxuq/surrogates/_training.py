@@ -296,11 +296,7 @@ def training_data(
     too_few = count <= varying + 1 if gradients is None else count < 5
     if (too_few and not reduces) or count < (10 if too_few else 5):
         notes.append(warn(f"Too few runs: {count} distinct points for {varying} inputs."))
-    if (
-        count >= 6
-        and not isinstance(inputs, Unmodelled)
-        and (flat_inputs := _two_valued(inputs, sites))
-    ):
+    if count >= 6 and inputs.marginals and (flat_inputs := _two_valued(inputs, sites)):
         notes.append(
             warn(
                 f"The runs hold only two values of {listing(flat_inputs)}, so they cannot show a "

@@ -16,7 +16,7 @@ from jaxuq._core.errors import InputError, ModelFailure, check_choice, listing
 from jaxuq._core.evaluate import Kernel, evaluate
 from jaxuq._core.tracing import trace
 from jaxuq.design import sample
-from jaxuq.inputs import BlockCopula, Constant, Inputs, Marginal, check_inputs
+from jaxuq.inputs import Constant, Inputs, Marginal, check_inputs
 from jaxuq.surrogates import Subject, Surrogate, linearised, output_shape
 
 from ._experiment import Experiment, Setup, as_noise, source_of
@@ -44,18 +44,17 @@ class Joint:
         check_choice("surrogate_error", surrogate_error, [None, True, False])
         self._experiments = experiments = _as_experiments(observed)
         conditions = _condition_names(model, prior, experiments)
-        self._marginals = dict(zip(prior.names, prior.marginals, strict=True))
+        self._prior_names = prior.names
+        self._marginals: dict[str, Marginal] = {}
         inputs = {name: experiments[0].conditions[name] for name in conditions}
-        self.subject = Subject(
-            model, _with(prior, self._marginals | inputs), differentiated=differentiated
-        )
+        self.subject = Subject(model, prior.joined(inputs), differentiated=differentiated)
 
         shared = None if noise is None else as_noise(noise)
         if any(e.noise is None for e in experiments) and shared is None:
             raise InputError("noise must be something like uq.GaussianNoise(std=0.5), not None.")
         self._noises: list[Noise] = [e.noise or shared for e in experiments]  # type: ignore[misc]
         self.setups = self._set_up(prior, conditions, shared)
-        self.parameters = _with(prior, self._marginals)
+        self.parameters = prior.joined(self._marginals)
         self.medians = np.asarray(self.parameters.from_normal(np.zeros(len(self.parameters))))
         varying = [self.parameters.names[column] for column in self.parameters.varying]
         if not varying:
@@ -73,7 +72,7 @@ class Joint:
         self.kernel = self._kernel(terms, surrogate_error)
 
     def _add(self, name: str, marginal: Marginal) -> str:
-        if name in self._marginals:
+        if name in self._marginals or name in self._prior_names:
             raise InputError(f"Two parameters would be named {name!r}; rename that input.")
         self._marginals[name] = marginal
         return name
@@ -254,8 +253,3 @@ def _condition_names(model: Any, prior: Inputs, experiments: list[Experiment]) -
                 f"conditions name {listing(given)}."
             )
     return names
-
-
-def _with(prior: Inputs, marginals: dict[str, Marginal]) -> Inputs:
-    """`marginals` starts with the prior's own. The rest are independent."""
-    return Inputs(marginals, prior.copula and BlockCopula({prior.names: prior.copula}))
