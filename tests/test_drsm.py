@@ -98,6 +98,14 @@ def test_the_direction_of_a_ridge_is_found(link):
     assert model.dimension <= 2
 
 
+def test_a_sum_of_many_weak_inputs_is_found_from_fewer_runs():
+    rng = np.random.default_rng(1)
+    x = rng.normal(size=(600, 150))
+    y = x @ (0.95 ** np.arange(150) * rng.normal(size=150))
+    model = uq.fit(uq.DRSM(RADIAL, Directions(sparse=True)), None, x[:110], y[:110], validate=False)
+    assert uq.validate(model, x[110:], y[110:]).error < 0.06
+
+
 def test_outputs_may_need_different_directions():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(700, 25))

@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Float
 
+from jaxuq._core.errors import check_choice
+
 from ._inner import INNER_RUNS, descend, gaussian, weighted
+from ._lasso import lasso_ranking
 from ._reduction import Reduction, Tuned
 from ._table import Table, spectrum
 
@@ -20,9 +23,22 @@ _PENALTIES = 10.0 ** np.arange(-12, 2.1, 0.5)
 
 @dataclass(frozen=True)
 class Directions(Reduction):
-    """A few linear combinations: the choice when many inputs act together, as through a sum."""
+    """A few linear combinations: the choice when many inputs act together, as through a sum.
+
+    `sparse` expects most inputs to have no part in them, and then needs far fewer runs.
+    """
+
+    sparse: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("sparse", self.sparse, [False, True])
 
     def _tuned(self, table: Table) -> Tuned:
+        if self.sparse:
+            places, sizes = lasso_ranking(table.t, table.y, np.ones(table.t.shape[1]))
+            kept = sizes > 1e-3 * sizes[0]
+            table = table.weighted(places[kept], np.sqrt(sizes[kept] / sizes[0]))
         scores, sizes = table.scores, table.y.var(axis=0)
         outputs = np.flatnonzero(sizes >= 1e-3 * sizes.max())[:_MOST_OUTPUTS]
         most = min(self.dimension or _MOST_DIRECTIONS, scores.shape[1])
@@ -33,7 +49,8 @@ class Directions(Reduction):
             axes = steepness[:, None] * spectrum((z * steepness).T)[0] / steepness.max()
             axes = axes[:, : self.leading(z @ axes, table)]
             weights, z = weights @ axes, z @ axes
-        return Tuned(table.linear_map(weights), z, f"{z.shape[1]} fitted directions")
+        kind = "sparse" if self.sparse else "fitted"
+        return Tuned(table.linear_map(weights), z, f"{z.shape[1]} {kind} directions")
 
 
 class _Ridge(NamedTuple):

@@ -8,12 +8,12 @@ from jaxtyping import Float, Int
 
 from ._encoders import Columns
 from ._inner import Inner, descend, falling_weights, sizes_down_from, weighted
+from ._lasso import lasso_ranking
 from ._reduction import Reduction, Tuned
 from ._table import Table
 
 _MOST_WEIGHED = 150
 _PRICE = 1.0
-_SCREENED_RUNS, _ROUNDS = 600, 20
 
 
 @dataclass(frozen=True)
@@ -51,30 +51,10 @@ def relevances(table: Table) -> tuple[Int[np.ndarray, " p"], Float[np.ndarray, "
 
 
 def _screened(table: Table) -> Int[np.ndarray, " p"]:
-    """The most promising columns first, by a lasso on a line and a parabola of each.
-
-    Ridge regression that is weighted by its own coefficients tends to the lasso. Each round drops
-    the weakest columns, so that the others stand out more.
-    """
-    t, y = table.t[:_SCREENED_RUNS], table.y[:_SCREENED_RUNS]
+    """The most promising columns first, by a lasso on a line and a parabola of each."""
+    t, width = table.t, table.t.shape[1]
     bends = t**2 - 1
-    bends -= t * (bends * t).sum(axis=0) / np.maximum((t * t).sum(axis=0), 1e-9)
+    bends -= t * (bends * t).mean(axis=0)
     terms = np.hstack([t, bends / (bends.std(axis=0) + 1e-3)])
-    terms, y = terms - terms.mean(axis=0), y - y.mean(axis=0)
-    weights = np.repeat([1.0, 0.5], t.shape[1])
-    alive, strength = np.arange(len(weights)), np.zeros(len(weights))
-    for number in range(_ROUNDS):
-        u = terms[:, alive] * np.sqrt(weights[alive])
-        products = u @ u.T
-        products[np.diag_indices_from(products)] += (
-            max(0.6**number, 0.01) * products.trace() / len(t)
-        )
-        coefficients = np.linalg.solve(products, y).T @ u * np.sqrt(weights[alive])
-        weights[alive] = np.linalg.norm(coefficients, axis=0) + 1e-100
-        strength[alive] = number + weights[alive] / weights[alive].max()
-        alive = alive[
-            np.argsort(-weights[alive], kind="stable")[
-                : max(len(alive) * 2 // 3, 2 * _MOST_WEIGHED)
-            ]
-        ]
-    return np.argsort(-strength.reshape(2, -1).max(axis=0), kind="stable")[:_MOST_WEIGHED]
+    ranked = lasso_ranking(terms, table.y, np.repeat([1.0, 0.5], width))[0] % width
+    return np.array(list(dict.fromkeys(ranked))[:_MOST_WEIGHED])

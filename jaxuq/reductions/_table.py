@@ -62,6 +62,11 @@ class Table:
             else self._standardised(self.columns, self.t[chosen], self.y[chosen])
         )
 
+    def weighted(self, places: Int[np.ndarray, " p"], factors: Float[np.ndarray, " p"]) -> "Table":
+        """These columns alone, each multiplied by its factor."""
+        columns = self.columns.subset(places).shifted(0 * factors, 1 / factors)
+        return Table(columns, self.t[:, places] * factors, self.y)
+
     @property
     def few(self) -> Float[np.ndarray, "few k"]:
         """The rows that the cheap surrogate takes."""

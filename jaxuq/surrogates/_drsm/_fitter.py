@@ -1,17 +1,17 @@
 """The choice of a reduction and a surrogate on held-out runs, and its validation."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq import reductions
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq._core.progress import progress_bar
 from jaxuq.design import SobolSequence, sample
-from jaxuq.reductions import Table
+from jaxuq.reductions import Lookup, Reduction, Sheet, Table
 
-from .._base import Fitted, Fitter, unkept
+from .._base import Blendable, Fitted, Fitter, unkept
 from .._sites import column_order
 from .._training import TrainingData
 from .._validation import (
@@ -27,9 +27,6 @@ from .._validation import (
 from ._parts import HOPELESS, Learning, Pair, Part, targets
 from ._surrogate import Reduced
 
-if TYPE_CHECKING:
-    from ._method import DRSM
-
 # A reduction is learnt from at most so many runs, and the final surrogate from all.
 _MOST_LEARNING_RUNS = 2000
 _ENOUGH_TO_CHOOSE = 400
@@ -37,15 +34,21 @@ _DRAWS = 2048
 
 
 class ReducingFitter(Fitter):
-    def __init__(self, options: "DRSM", data: TrainingData, rng: np.random.Generator) -> None:
+    def __init__(
+        self,
+        method: Blendable | None,
+        reductions: Sequence[Reduction],
+        data: TrainingData,
+        rng: np.random.Generator,
+    ) -> None:
         self._data, self._splits, count = data, shared_folds(data, rng), len(data.sites)
         rows = rng.permutation(count)[:_MOST_LEARNING_RUNS]
         with cores_for_lapack():
             table = Table.of(data.sites[rows], targets(data)[rows], column_order(data.sites))
-        self._learning = Learning(options, data, table, rows, int(rng.integers(2**31)))
+        self._learning = Learning(method, reductions, data, table, rows, int(rng.integers(2**31)))
         self._parts: dict[bytes, Part] = {}
         self._squares: dict[Pair, np.ndarray] = {Pair(0, 0): np.zeros(count)}
-        if options.method is None or len(options.reductions) > 1:
+        if method is None or len(reductions) > 1:
             self._race()
         whole, pair = self._part(np.arange(count)), self._best_without([])
         self._variables, (self._fitter, self._base) = (
@@ -117,8 +120,8 @@ class ReducingFitter(Fitter):
             inputs=data.inputs,
             encoder=tuned.encoder,
             base=self._base,
-            bounds=(data.region, reductions.Sheet.around(self._learning.table)),
-            catalogue=None if is_drawn else reductions.Lookup(z[data.site_of_row]),
+            bounds=(data.region, Sheet.around(self._learning.table)),
+            catalogue=None if is_drawn else Lookup(z[data.site_of_row]),
             scale=scale,
             floor=np.maximum(floor, data.needs_wide_intervals),
             output=output,

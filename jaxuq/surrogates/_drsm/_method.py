@@ -24,18 +24,18 @@ class DRSM(Blendable):
     """
 
     method: Blendable | None = None
-    reduction: Reduction | Sequence[Reduction] = (PCA(), Selection(), Directions())
+    reduction: Reduction | Sequence[Reduction] | None = None
 
     reduces = True
 
     def __post_init__(self) -> None:
         if self.method is not None:
             check_type("method", self.method, Blendable, "uq.PCE() or uq.Kriging()")
-        for reduction in self.reductions or [self.reduction]:
+        for reduction in () if self.reduction is None else self._given or [self.reduction]:
             check_type("reduction", reduction, Reduction, "uq.reductions.PCA()")
 
     @property
-    def reductions(self) -> tuple[Any, ...]:
+    def _given(self) -> tuple[Any, ...]:
         given = self.reduction
         return tuple(given) if isinstance(given, list | tuple) else (given,)
 
@@ -47,4 +47,7 @@ class DRSM(Blendable):
         raise InputError("Reduce the inputs before they are split: use DRSM(MultiElement(...)).")
 
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
-        return ReducingFitter(self, data, rng)
+        runs, width = data.sites.shape
+        usual = PCA(), Selection(), Directions(), *[Directions(sparse=True)] * (2 * width > runs)
+        reductions = usual if self.reduction is None else self._given
+        return ReducingFitter(self.method, reductions, data, rng)

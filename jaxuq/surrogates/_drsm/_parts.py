@@ -2,16 +2,23 @@
 
 import functools
 import warnings
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq import reductions
 from jaxuq._core.errors import UQWarning
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq.kernels import Gaussian, Matern32, Matern52
-from jaxuq.reductions import Table, Tuned, cheap_error
+from jaxuq.reductions import (
+    INNER_RUNS,
+    Columns,
+    Reduction,
+    Table,
+    Tuned,
+    cheap_error,
+)
 
 from .._base import Blendable, Fitted, Fitter, unkept
 from .._kriging import Kriging, StochasticKriging, affordable_inducing
@@ -21,9 +28,6 @@ from .._validation import (
     Rows,
     principal_parts,
 )
-
-if TYPE_CHECKING:
-    from ._method import DRSM
 
 # An error so many times the best has no chance, once enough runs have been held out.
 HOPELESS = 3.0
@@ -60,7 +64,8 @@ class Pair(NamedTuple):
 class Learning(NamedTuple):
     """What all parts of the sites share."""
 
-    options: "DRSM"
+    method: Blendable | None
+    reductions: Sequence[Reduction]
     data: TrainingData
     table: Table
     rows: Rows  # the sites that are in the table
@@ -91,14 +96,14 @@ class Part:
         self.__dict__.pop("_table", None)
 
     def _variables(self, reduction: int) -> Variables:
-        options, data, _, rows, _ = self._learning
+        _, reductions, data, _, rows, _ = self._learning
         with cores_for_lapack():
-            tuned = options.reductions[reduction].of(self._table)
+            tuned = reductions[reduction].of(self._table)
         z = np.array(tuned.encoder(data.sites))
         if tuned.z is not None:
             z[rows[self._is_seen]] = tuned.z
         names = [f"z{i + 1}" for i in range(z.shape[1])]
-        if isinstance(tuned.encoder, reductions.Columns):
+        if isinstance(tuned.encoder, Columns):
             names = [data.inputs.names[column] for column in tuned.encoder.kept]
         own = np.isin(data.site_of_row, self._train)
         x = dict(zip(names, z[data.site_of_row[own]].T, strict=True))
@@ -109,7 +114,7 @@ class Part:
         return Variables(tuned, z, runs.changed(**{name: getattr(data, name) for name in kept}))
 
     def _finals(self, reduction: int) -> list[Blendable]:
-        given = self._learning.options.method
+        given = self._learning.method
         return (
             [given] if given else _finals(self._learning.data, self.variables(reduction).z.shape[1])
         )
@@ -130,8 +135,8 @@ class Part:
 
     def promising(self, test: Rows) -> list[Pair]:
         """Without the reductions on which the cheap surrogate is far behind."""
-        options, data, _, rows, _ = self._learning
-        test, hopeful = test[: reductions.INNER_RUNS // 2], list(range(len(options.reductions)))
+        _, reductions, data, _, rows, _ = self._learning
+        test, hopeful = test[: INNER_RUNS // 2], list(range(len(reductions)))
         if len(hopeful) > 1:
             rows, y = np.r_[test, rows[self._is_seen]], targets(data)
             variables = [self.variables(number).z[rows] for number in hopeful]
