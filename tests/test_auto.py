@@ -5,7 +5,7 @@ from numpy.testing import assert_allclose
 
 import jaxuq as uq
 from jaxuq import models
-from jaxuq.surrogates import _auto
+from jaxuq.surrogates._kriging import _methods
 from jaxuq.surrogates._stacking import stacking_weights
 
 
@@ -47,8 +47,8 @@ def test_noise_that_varies_is_found_without_replications():
 
 
 def test_many_rows_get_inducing_points(monkeypatch):
-    monkeypatch.setattr(_auto, "_MOST_EXACT_RUNS", 100)
-    monkeypatch.setattr(_auto, "_MOST_INDUCING", 80)
+    monkeypatch.setattr(_methods, "_MOST_EXACT_RUNS", 100)
+    monkeypatch.setattr(_methods, "_MOST_INDUCING", 80)
 
     def cone(x):
         return np.hypot(*(x - 0.4).T) + x[:, 0]

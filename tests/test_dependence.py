@@ -105,3 +105,18 @@ def test_with_noise_gives_the_distribution_of_measurements(tmp_path):
     assert measured.error < 0.01 and not measured.predict([0.0, 0, 1]).noise_variance
     with pytest.raises(uq.InputError, match="an input 'a' already"):
         model.with_noise("a")
+
+
+def test_the_noise_of_several_outputs_keeps_its_correlation():
+    rng = np.random.default_rng(0)
+    x, noise = rng.normal(size=(1000, 1)), rng.normal(size=(1000, 2)) @ [[1, 0.5], [0, 0.87]]
+    measured = uq.fit(uq.PCE(degree=1), None, x, 5 * x + noise).with_noise()
+    gap = uq.moments(measured.map(lambda y: y[0] - y[1]), n=4096).variance
+    assert gap == pytest.approx(np.var(noise @ [1, -1]), rel=0.05)
+
+
+def test_a_transformed_model_knows_only_the_levels_that_were_run():
+    inputs = uq.Inputs({"level": uq.Discrete([0, 1, 2, 5]), "b": uq.Normal(0, 1)})
+    x = uq.sample(inputs, 60, key=0)
+    model = uq.fit(uq.Transformed(uq.PCE()), inputs, x, x.sum(axis=1))
+    assert model.predict([[3.5, 0], [5, 0]]).outside.tolist() == [True, False]

@@ -1,5 +1,7 @@
 """Dimension reduction joined to a surrogate."""
 
+import warnings
+
 import jax
 import numpy as np
 import pandas as pd
@@ -109,7 +111,7 @@ def test_a_sum_of_many_weak_inputs_is_found_from_fewer_runs():
 def test_outputs_may_need_different_directions():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(700, 25))
-    y = np.tanh(x @ rng.normal(size=(25, 2)) / 8) * [1, 1e6]
+    y = np.tanh(x @ rng.normal(size=(25, 4)) / 8) * [1, 1e6, 1, 1]
     model = uq.fit(uq.DRSM(reduction=Directions()), None, x[:200], y[:200], validate=False)
     assert np.all(uq.validate(model, x[200:], y[200:]).r2 > 0.999)
 
@@ -190,6 +192,47 @@ def test_known_noise_reaches_the_final_surrogate():
     model = uq.fit(uq.DRSM(), None, x, y, noise_variance=0.01)
     assert model.is_stochastic and model.output_names == ("flow",)
     assert np.mean(model.predict(x).noise_variance) == pytest.approx(0.01, rel=0.2)
+
+
+@pytest.mark.parametrize("method", [None, uq.PCE(degree=2)])
+def test_replications_keep_their_noise(method):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(50, 8)), 8, axis=0)
+    with warnings.catch_warnings(action="ignore", category=uq.UQWarning):
+        y = x[:, 0] + 0.3 * rng.normal(size=len(x))
+        model = uq.fit(uq.DRSM(method, Selection()), None, x, y)
+    assert np.mean(model.predict(x).noise_variance) == pytest.approx(0.09, rel=0.25)
+
+
+def test_inputs_from_another_table_are_obeyed():
+    rng = np.random.default_rng(0)
+    inputs, x = uq.Inputs.from_data(rng.normal(size=(5000, 4))), rng.uniform(-3, 3, (80, 4))
+    model = uq.fit(uq.DRSM(uq.PCE(), Selection()), inputs, x, x[:, 0] ** 2, validate=False)
+    assert uq.moments(model, inputs, n=4096).mean == pytest.approx(1, abs=0.06)
+
+
+def test_wrappers_and_blends_resample_too():
+    x, y = pulses(80, 0)
+    first, second = uq.DRSM(RADIAL, PCA()), uq.DRSM(RADIAL, PCA(dimension=4))
+    for method in uq.Compressed(first), uq.Auto([first, second]):
+        model = uq.fit(method, None, x, y)
+        assert uq.moments(model, n=2048).std == pytest.approx(y.std(), rel=0.1)
+    with pytest.warns(uq.UQWarning, match="rarer than one in 80"):
+        uq.propagate(model, model.inputs, 10**4, key=0, quantiles=[0.999])
+    assert len(model.reduced.inputs) < 30
+
+
+def test_draws_of_declared_inputs_are_inside():
+    inputs = uq.Inputs({f"x{i}": uq.LogNormal(1, 2) for i in range(25)})
+    x = uq.sample(inputs, 60, key=0)
+    model = uq.fit(uq.DRSM(uq.PCE(degree=1), PCA()), inputs, x, np.log(x).sum(1), validate=False)
+    assert model.predict(uq.sample(inputs, 4000, key=1)).outside.mean() < 0.01
+
+
+@pytest.mark.parametrize("method", [uq.Auto(), uq.DRSM()])
+def test_two_runs(method):
+    with pytest.warns(uq.UQWarning, match="Too few runs"):
+        assert uq.fit(method, None, [[0, 1, 2], [1, 0, 3]], [1.0, 2.0]).error > 0.5
 
 
 def test_bad_options():

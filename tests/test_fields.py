@@ -78,6 +78,7 @@ def test_bad_fields_and_plates():
         r"shape \(..., 100\)": lambda: HeatDiffusion(10).response(np.ones((10, 10))),
         "lengths": lambda: RandomField.eole([0, 1], [0, 1], kernel, -1),
         "explained": lambda: RandomField.eole([0, 1], [0, 1], kernel, 1, explained=99),
+        "too far apart": lambda: RandomField.eole([0, 0.5, 1], [0, 1], kernel, 0.1),
         "5,000 nodes": lambda: RandomField.karhunen_loeve(np.eye(3), kernel, 1, order=400),
     }.items():
         with pytest.raises(uq.InputError, match=message):

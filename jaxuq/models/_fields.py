@@ -94,6 +94,12 @@ class RandomField:
         loadings = vectors[:, :terms] * np.outer(roots, values[:terms] ** -0.5)
         strips = np.array_split(points, math.ceil(len(points) / 1024))
         modes = np.vstack([kernel(strip, nodes, scale) @ loadings for strip in strips]).T
+        if (held := (modes**2).sum(axis=0).mean()) < 0.9 * explained:
+            raise InputError(
+                f"{len(nodes):,} nodes are too far apart for these lengths: the modes hold "
+                f"{held:.0%} of the variance. Give more nodes or a higher order, up to "
+                f"{_MOST_NODES:,} nodes, or lower explained."
+            )
         return cls(modes, Inputs({f"mode{i + 1}": Normal(0, 1) for i in range(terms)}))
 
     @property

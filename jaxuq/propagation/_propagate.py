@@ -141,6 +141,14 @@ class _Tally:
         doubts = []
         if not np.isfinite(quantile_errors).all():
             doubts.append(f"{size:,} samples are too few to bound the most extreme quantile.")
+        tails = np.r_[self.levels, np.ravel(above / size)]
+        if (runs := self.subject.resampled_runs) and (
+            np.minimum(tails, 1 - tails) < 1 / runs
+        ).any():
+            doubts.append(
+                f"The samples come from {runs:,} runs, which say nothing of a quantile or "
+                f"threshold rarer than one in {runs:,}. Give the inputs' distribution yourself."
+            )
 
         intervals = outside = tail_outside = None
         if self.subject.surrogate is not None:

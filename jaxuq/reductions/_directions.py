@@ -15,7 +15,6 @@ from ._table import Table, spectrum
 
 _MOST_DIRECTIONS = 6
 _MOST_STEPS = 25
-_MOST_OUTPUTS = 3
 # About the least error of the cheap surrogate.
 _EXACT = 1e-7
 _PENALTIES = 10.0 ** np.arange(-12, 2.1, 0.5)
@@ -40,7 +39,7 @@ class Directions(Reduction):
             kept = sizes > 1e-3 * sizes[0]
             table = table.weighted(places[kept], np.sqrt(sizes[kept] / sizes[0]))
         scores, sizes = table.scores, table.y.var(axis=0)
-        outputs = np.flatnonzero(sizes >= 1e-3 * sizes.max())[:_MOST_OUTPUTS]
+        outputs = np.flatnonzero(sizes >= 1e-3 * sizes.max())
         most = min(self.dimension or _MOST_DIRECTIONS, scores.shape[1])
         found = [_pursue(scores, table.y[:, [q]], most, bool(self.dimension)) for q in outputs]
         weights, z = (np.hstack(parts) for parts in zip(*(f[:2] for f in found), strict=True))

@@ -36,10 +36,12 @@ class Reduction(abc.ABC):
             check_count("dimension", self.dimension)
 
     def of(self, table: Table) -> Tuned:
-        if table.t.shape[1] == 0 or len(table.t) < _LEAST_RUNS or is_constant(table.y).all():
-            first = Columns.plain(np.append(table.columns.kept, 0)[:1])
-            return Tuned(first, None, "one input, since the runs show nothing to choose by")
-        return self._tuned(table)
+        if table.t.shape[1] and len(table.t) >= _LEAST_RUNS and not is_constant(table.y).all():
+            tuned = self._tuned(table)
+            if tuned.z is None or (np.ptp(tuned.z, axis=0) > 0).all():
+                return tuned
+        first = Columns.plain(np.append(table.columns.kept, 0)[:1])
+        return Tuned(first, None, "one input, since the runs show nothing to choose by")
 
     @abc.abstractmethod
     def _tuned(self, table: Table) -> Tuned: ...

@@ -32,6 +32,10 @@ class Sheet(eqx.Module):
         margin = (1.5 + 20 / len(distances)) * distances.std() + 4 / len(distances) + 0.1
         return cls(table.columns, axes, np.exp(distances.max() + margin))
 
+    def covering(self, x: Float[np.ndarray, "n d"]) -> "Sheet":
+        farthest = np.append(_distances(self.columns(x), self.axes), self.thickness).max()
+        return Sheet(self.columns, self.axes, farthest)
+
     def outside(self, x: Float[Array, "n d"]) -> Bool[Array, " n"]:
         return ~(_distances(self.columns(x), self.axes) <= self.thickness)
 

@@ -13,10 +13,10 @@ from jaxuq._core.progress import progress_bar
 
 from ._base import Blendable, Fitted, Fitter, Method
 from ._blend import Blend, blended_variance
-from ._candidates import ANOVA, CLEARLY, hope, proposals, relative
+from ._candidates import CLEARLY, hope, proposals, relative
 from ._compressed import CompressedFitter, CompressedSurrogate
 from ._elements import MultiElement, Piecewise, PiecewiseFitter
-from ._kriging import PCK, Kriging
+from ._kriging import ANOVA, PCK, Kriging
 from ._nested import beyond_folds
 from ._pce import PCE
 from ._stacking import stacking_weights

@@ -1,6 +1,5 @@
 """The surrogate that `Auto` fits: a weighted mean of others, or one alone."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -58,10 +57,18 @@ class Blend(Fitted):
         return self.members[0].polynomial() if len(self.members) == 1 else None
 
     def resampled(self) -> Surrogate | None:
-        resampled = self.members[0].resampled() if len(self.members) == 1 else None
-        if resampled is None:
-            return None
-        return dataclasses.replace(self, inputs=resampled.inputs, members=(resampled,))  # type: ignore[arg-type]
+        """Members have variables of their own, so the heaviest that has any stands for all."""
+        weights = np.mean(self.weights, axis=1) if len(self.members) > 1 else [1]
+        stand_ins = (self.members[number].resampled() for number in np.argsort(weights)[::-1])
+        return next(filter(None, stand_ins), None)
+
+    @property
+    def reduced(self) -> Surrogate:
+        """That of the first member that `DRSM` fitted."""
+        for member in self.members:
+            if hasattr(member, "reduced"):
+                return member.reduced
+        raise AttributeError("No member of this blend has reduced variables.")
 
     @property
     def is_stochastic(self) -> bool:

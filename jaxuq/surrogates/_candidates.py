@@ -7,12 +7,11 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq.inputs import Unmodelled
-from jaxuq.kernels import Exponential, Gaussian, Matern32, Matern52
 
 from ._base import Blendable, Fitter
 from ._drsm import DRSM, FEW_VARIABLES
 from ._elements import MultiElement
-from ._kriging import PCK, Kriging, StochasticKriging, affordable_inducing
+from ._kriging import ANOVA, PCK, RADIAL, Kriging, StochasticKriging, careful_options
 from ._pce import PCE
 from ._sites import MANY_COLUMNS
 from ._training import TrainingData
@@ -24,9 +23,6 @@ CLEARLY = 0.7
 _SMOOTH = 1e-6
 # With more, inputs are reduced rather than cut into elements.
 _FEW_INPUTS = 20
-_FAMILIES = Gaussian, Matern52, Matern32, Exponential
-ANOVA = tuple(family(form="anova") for family in _FAMILIES)
-_RADIAL = tuple(family(form="radial") for family in _FAMILIES)
 
 
 def relative(squares: Float[np.ndarray, " m"], data: TrainingData) -> Any:
@@ -60,23 +56,20 @@ def proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendabl
 
 
 def _is_reducible(data: TrainingData) -> bool:
-    return len(data.inputs.varying) > min(_FEW_INPUTS, len(data.sites))
-
-
-def _common(data: TrainingData) -> dict[str, Any]:
-    return {"inducing": affordable_inducing(data), "tolerance": 0.01}
+    runs = len(data.sites)
+    return len(data.inputs.varying) > (min(_FEW_INPUTS, runs) if runs >= 5 else _FEW_INPUTS)
 
 
 def _stochastic(data: TrainingData) -> Iterator[Blendable]:
-    yield StochasticKriging(**_common(data))
-    yield StochasticKriging(ANOVA, "ordinary", **_common(data))
-    yield StochasticKriging(_RADIAL, "ordinary", warp=False, oblique=True, **_common(data))
+    yield StochasticKriging(**careful_options(data))
+    yield StochasticKriging(ANOVA, "ordinary", **careful_options(data))
+    yield StochasticKriging(RADIAL, "ordinary", warp=False, oblique=True, **careful_options(data))
 
 
 def _processes(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendable]:
     """`fitted` starts with the PCE, and then DRSM if there are many inputs."""
-    common, width = _common(data), len(data.inputs.varying)
-    radial = Kriging(_RADIAL, warp=False, oblique=True, **common)
+    common, width = careful_options(data), len(data.inputs.varying)
+    radial = Kriging(RADIAL, warp=False, oblique=True, **common)
     if many := width > _FEW_INPUTS:
         yield radial
         # The others have four settings for each input, which take long and need many runs.

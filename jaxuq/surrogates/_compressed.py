@@ -50,6 +50,10 @@ class Compressed(Wrapper):
     def for_elements(self) -> "Compressed":
         return dataclasses.replace(self, method=self.method.for_elements())
 
+    @property
+    def reduces(self) -> bool:  # type: ignore[override]
+        return self.method.reduces
+
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
         return CompressedFitter(self, data, rng, shared=False)
 
@@ -203,6 +207,10 @@ class CompressedSurrogate(Fitted):
     @property
     def is_stochastic(self) -> bool:
         return self.scores.is_stochastic
+
+    def resampled(self) -> "CompressedSurrogate | None":
+        scores: Any = self.scores.resampled()
+        return scores and dataclasses.replace(self, inputs=scores.inputs, scores=scores)
 
     def polynomial(self) -> Expansion | None:
         if (terms := self.scores.polynomial()) is None:

@@ -31,6 +31,9 @@ _DOUBTFUL_OUTSIDE = 0.05
 class Subject:
     """A model bound to the inputs under which it is analysed, and to a policy for failures."""
 
+    # How many runs stand in for the inputs, if their reduced variables are drawn instead.
+    resampled_runs: int | None = None
+
     def __init__(
         self,
         model: Any,
@@ -64,9 +67,11 @@ class Subject:
         """For statistics of the output alone, which may come from reduced variables."""
         own = isinstance(model, Surrogate) and (inputs is None or same_tree(inputs, model.inputs))
         resampled = model.resampled() if own else None
-        if resampled is not None:
-            model, inputs = resampled, None
-        return cls(model, inputs, on_failure)._for_sampling()
+        if resampled is None:
+            return cls(model, inputs, on_failure)._for_sampling()
+        subject = cls(resampled, None, on_failure)
+        subject.resampled_runs = resampled.fitted.run_count
+        return subject
 
     @property
     def is_black_box(self) -> bool:

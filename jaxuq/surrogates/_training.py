@@ -59,6 +59,8 @@ class TrainingData:
     noise: Float[np.ndarray, "n m"] | None  # the known variance of each row
     # Outputs in one unit that must share their structure, in place of the choice of `block`.
     given_block: Int[np.ndarray, " m"] | None = None
+    # Whether the inputs were inferred from these very runs.
+    is_own_table: bool = False
     is_element: bool = False
     is_components: bool = False
     gradients: Float[np.ndarray, "n d m"] | None = None
@@ -280,6 +282,7 @@ def training_data(
     )
     population = rows if repeats_count else sites
     inferred = inputs is None or (inputs.table_rows is not None and not (exact_rows or designed))
+    is_own_table = inputs is None
     if inputs is None:
         too_wide = reduces and len(names) > np.clip(count, MANY_COLUMNS, MOST_INFERRED)
         inputs = Unmodelled(names) if too_wide else Inputs.from_data(population, names)
@@ -323,6 +326,7 @@ def training_data(
         tuple(notes),
         conflicts,
         noise,
+        is_own_table=is_own_table,
         gradients=gradients,
     )
     if data.slopes is None:

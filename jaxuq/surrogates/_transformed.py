@@ -115,7 +115,7 @@ class _TransformedFitter(Fitter):
             inputs=data.inputs,
             base=base,
             transform=self._map,
-            region=data.region,
+            region=data.region.known_only_at(data.inputs, range(len(data.inputs))),
             error=base.error,
             output_errors=base.output_errors,
             run_count=len(data.y),

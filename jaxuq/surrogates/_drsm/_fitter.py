@@ -9,7 +9,7 @@ from jaxtyping import Float
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq._core.progress import progress_bar
 from jaxuq.design import SobolSequence, sample
-from jaxuq.reductions import Lookup, Reduction, Sheet, Table
+from jaxuq.reductions import Lookup, Reduction, Table
 
 from .._base import Blendable, Fitted, Fitter, unkept
 from .._sites import column_order
@@ -20,11 +20,10 @@ from .._validation import (
     cross_validate,
     principal_parts,
     shared_folds,
-    shared_loadings,
-    unplaced,
-    widening,
 )
-from ._parts import HOPELESS, Learning, Pair, Part, targets
+from ._adjustment import Adjustment
+from ._parts import Learning, Pair, Part, hopeless, targets
+from ._reach import Reach
 from ._surrogate import Reduced
 
 # A reduction is learnt from at most so many runs, and the final surrogate from all.
@@ -48,13 +47,11 @@ class ReducingFitter(Fitter):
         self._learning = Learning(method, reductions, data, table, rows, int(rng.integers(2**31)))
         self._parts: dict[bytes, Part] = {}
         self._squares: dict[Pair, np.ndarray] = {Pair(0, 0): np.zeros(count)}
-        if method is None or len(reductions) > 1:
+        if count > 2 and (method is None or len(reductions) > 1):
             self._race()
         whole, pair = self._part(np.arange(count)), self._best_without([])
-        self._variables, (self._fitter, self._base) = (
-            whole.variables(pair.reduction),
-            whole.fitted(pair),
-        )
+        self._variables = whole.variables(pair.reduction)
+        self._fitter, self._base = whole.fitted(pair)
         self.take_findings(self._fitter)
 
     @property
@@ -93,9 +90,8 @@ class ReducingFitter(Fitter):
     def hopeful_residuals(self) -> Float[np.ndarray, "s m"]:
         data, inner = self._data, self._variables.runs
         fitted = np.empty(data.means.shape)
-        fitted[data.site_of_row] = (inner.means - self._fitter.hopeful_residuals())[
-            inner.site_of_row
-        ]
+        left_out = inner.means - self._fitter.hopeful_residuals()
+        fitted[data.site_of_row] = left_out[inner.site_of_row]
         return data.means - fitted
 
     def predict(self, train: Rows, test: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -107,26 +103,17 @@ class ReducingFitter(Fitter):
 
     def surrogate(self, held_out: HeldOut | None) -> Reduced:
         data, (tuned, z, _) = self._data, self._variables
-        residuals, outputs = self.hopeful_residuals(), data.means.shape[1]
-        squared_error, scale = np.full(outputs, np.nan), np.ones(outputs)
-        floor, output = 0 * scale, data.y.reshape(len(data.y), -1).var(axis=0)
-        if held_out is not None:
-            residuals, validated = held_out.residuals, np.mean(held_out.residuals**2, axis=0)
-            squared_error = validated + data.within
-            scale = held_out.surprise() * widening(len(residuals))
-            floor = unplaced(validated, len(z)) / np.where(output > 0, output, np.inf)
-        is_drawn = not data.inferred or _resembles(self._base, z, data.importance)
+        residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
+        squared_error = np.mean(residuals**2, axis=0) + (data.within if held_out else np.nan)
+        is_drawn = not data.is_own_table or _resembles(self._base, z, data.importance)
         return Reduced(
             inputs=data.inputs,
             encoder=tuned.encoder,
             base=self._base,
-            bounds=(data.region, Sheet.around(self._learning.table)),
+            reach=Reach.of(data, self._learning.table, tuned.encoder),
             catalogue=None if is_drawn else Lookup(z[data.site_of_row]),
-            scale=scale,
-            floor=np.maximum(floor, data.needs_wide_intervals),
-            output=output,
-            loadings=shared_loadings(residuals),
-            is_inferred=data.inferred,
+            adjustment=Adjustment.of(data, held_out, residuals, self._base.is_stochastic),
+            resamples=data.is_own_table,
             reduction=tuned.description,
             run_count=len(data.y),
             output_names=data.output_names,
@@ -139,7 +126,7 @@ def _is_beaten(squares: Float[np.ndarray, " h"], best: Float[np.ndarray, " h"]) 
     """Whether more sites could hardly reverse the order."""
     excess, count = squares - best, len(best)
     is_clear = count >= 30 and excess.mean() > 2 * excess.std() / count**0.5
-    return is_clear or squares.sum() > (HOPELESS + 100 / count) * best.sum()
+    return is_clear or squares.sum() > hopeless(count) * best.sum()
 
 
 def _resembles(
@@ -156,9 +143,7 @@ def _resembles(
         distance = abs(np.searchsorted(own, np.sort(new)) / len(own) - np.linspace(0, 1, len(new)))
         squares = (own - own.mean()) ** 2
         # Both within what the runs themselves are unsure of.
-        if (
-            distance.max() > len(own) ** -0.5
-            or abs(new.var() - own.var()) > 1.5 * squares.std() / len(own) ** 0.5
-        ):
+        chance = len(own) ** -0.5
+        if distance.max() > chance or abs(new.var() - own.var()) > 1.5 * squares.std() * chance:
             return False
     return True

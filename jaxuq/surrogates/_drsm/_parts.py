@@ -10,38 +10,23 @@ from jaxtyping import Float
 
 from jaxuq._core.errors import UQWarning
 from jaxuq._core.linalg import cores_for_lapack
-from jaxuq.kernels import Gaussian, Matern32, Matern52
-from jaxuq.reductions import (
-    INNER_RUNS,
-    Columns,
-    Reduction,
-    Table,
-    Tuned,
-    cheap_error,
-)
+from jaxuq.reductions import INNER_RUNS, Columns, Reduction, Table, Tuned, cheap_error
 
 from .._base import Blendable, Fitted, Fitter, unkept
-from .._kriging import Kriging, StochasticKriging, affordable_inducing
+from .._kriging import ANOVA, RADIAL, Kriging, StochasticKriging, careful_options
 from .._pce import PCE
-from .._training import TrainingData, training_data
-from .._validation import (
-    Rows,
-    principal_parts,
-)
+from .._training import MOST_SEPARATE_OUTPUTS, TrainingData, training_data
+from .._validation import Rows, principal_parts
 
-# An error so many times the best has no chance, once enough runs have been held out.
-HOPELESS = 3.0
 # Up to so many get the full treatment: a warp and a share for each.
 FEW_VARIABLES = 12
-_MOST_TARGETS = 6
 
 
 def _finals(data: TrainingData, dimension: int) -> list[Blendable]:
-    common: dict[str, Any] = {"inducing": affordable_inducing(data), "tolerance": 0.01}
-    kernels: Any = [family(form="anova") for family in (Gaussian, Matern52, Matern32)]
+    kernels, common = ANOVA[:3], careful_options(data)
     common["oblique"] = dimension <= FEW_VARIABLES
     if dimension > FEW_VARIABLES:
-        kernels = Gaussian(form="radial"), Matern52(form="radial")
+        kernels = RADIAL[:2]
         common |= {"warp": False, "starts": 1, "tolerance": 0.02}
     if data.is_replicated:
         return [StochasticKriging(kernels, "ordinary", **common)]
@@ -49,9 +34,15 @@ def _finals(data: TrainingData, dimension: int) -> list[Blendable]:
     return [Kriging(kernels, transform=separate, **common), PCE()]
 
 
+def hopeless(held_out: int) -> float:
+    """An error so many times the best has no chance."""
+    return 3 + 100 / held_out
+
+
 def targets(data: TrainingData) -> Float[np.ndarray, "s q"]:
     y = (data.means - data.means.mean(axis=0)) * data.importance
-    return principal_parts(y.T, _MOST_TARGETS, 1e-6) if y.shape[1] > _MOST_TARGETS else y
+    most = MOST_SEPARATE_OUTPUTS
+    return principal_parts(y.T, most, 1e-6) if y.shape[1] > most else y
 
 
 class Pair(NamedTuple):
@@ -114,24 +105,30 @@ class Part:
         return Variables(tuned, z, runs.changed(**{name: getattr(data, name) for name in kept}))
 
     def _finals(self, reduction: int) -> list[Blendable]:
-        given = self._learning.method
-        return (
-            [given] if given else _finals(self._learning.data, self.variables(reduction).z.shape[1])
-        )
+        method, _, data, *_ = self._learning
+        return [method] if method else _finals(data, self.variables(reduction).z.shape[1])
 
     def _fitted(self, pair: Pair) -> tuple[Fitter, Fitted]:
-        method, rng = (
-            self._finals(pair.reduction)[pair.final],
-            np.random.default_rng(self._learning.seed),
-        )
+        method, runs = self._finals(pair.reduction)[pair.final], self.variables(pair.reduction).runs
         with _quietly():
-            fitter = method.fitter(self.variables(pair.reduction).runs, rng)
+            fitter = method.fitter(runs, np.random.default_rng(self._learning.seed))
             return fitter, fitter.surrogate(None)
 
     def predict(self, pair: Pair, test: Rows) -> tuple[np.ndarray, np.ndarray]:
-        own = unkept(self.fitted(pair)[1].prediction_kernel)(self.variables(pair.reduction).z[test])
-        variance = np.add(own.variance, own.noise_variance)
-        return np.reshape(own.mean, (len(test), -1)), variance.reshape(len(test), -1)
+        """With the variances of the sites' means, in which repeats have averaged out some noise."""
+        data = self._learning.data
+        if len(self._train) < 2:
+            mean = data.means[self._train.repeat(len(test))]
+            return mean, np.broadcast_to(data.output_variance, mean.shape)
+        model = self.fitted(pair)[1]
+        own = unkept(model.prediction_kernel)(self.variables(pair.reduction).z[test])
+        mean, variance, noise = (
+            np.reshape(part, (len(test), -1))
+            for part in (own.mean, own.variance, own.noise_variance)
+        )
+        if model.is_stochastic:
+            return mean, variance + noise / np.bincount(data.site_of_row)[test, None]
+        return mean, variance + np.maximum(noise - data.within, 0)
 
     def promising(self, test: Rows) -> list[Pair]:
         """Without the reductions on which the cheap surrogate is far behind."""
@@ -142,9 +139,7 @@ class Part:
             variables = [self.variables(number).z[rows] for number in hopeful]
             with cores_for_lapack():
                 errors = [cheap_error(z, y[rows], len(test)) for z in variables]
-            hopeful = [
-                r for r in hopeful if errors[r] <= (HOPELESS + 100 / len(test)) * min(errors)
-            ]
+            hopeful = [r for r in hopeful if errors[r] <= hopeless(len(test)) * min(errors)]
         return [Pair(r, final) for r in hopeful for final in range(len(self._finals(r)))]
 
 

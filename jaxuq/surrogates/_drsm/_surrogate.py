@@ -9,15 +9,16 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, is_traced
+from jaxuq._core.arrays import Array, is_traced
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Discrete, Inputs
-from jaxuq.reductions import Encoder, Lookup, Sheet
+from jaxuq.reductions import Encoder, Lookup
 
 from .._base import Fitted, remembered, unkept
 from .._expansion import Expansion
 from .._prediction import Prediction
-from .._region import Region
+from ._adjustment import Adjustment
+from ._reach import Reach
 
 
 @storable
@@ -27,18 +28,13 @@ class Reduced(Fitted):
     inputs: Inputs
     encoder: Encoder | None
     base: Fitted
-    # Where the runs lie in the inputs themselves, which the reduced variables cannot tell.
-    bounds: tuple[Region | Sheet, ...]
+    reach: Reach | None
     # The runs' reduced variables, if `base.inputs` does not describe them well enough to draw from.
     catalogue: Lookup | None
-    # What validation found: a factor on the variances of `base`, and one to add, over `output`.
-    scale: Float[Array, " m"]
-    floor: Float[Array, " m"]
-    output: Float[Array, " m"]
-    loadings: Float[Array, "m rank"]
+    adjustment: Adjustment
     error: Any
     output_errors: Float[Array, "*out"]
-    is_inferred: bool = eqx.field(static=True)
+    resamples: bool = eqx.field(static=True)
     reduction: str = eqx.field(static=True)
     run_count: int = eqx.field(static=True)
     output_names: tuple[str, ...] = eqx.field(static=True)
@@ -55,14 +51,14 @@ class Reduced(Fitted):
 
     def _of(self, inputs: Inputs, encoder: Encoder | None) -> "Reduced":
         return dataclasses.replace(
-            self, inputs=inputs, encoder=encoder, bounds=(), is_inferred=False
+            self, inputs=inputs, encoder=encoder, reach=None, resamples=False
         )
 
     def reduce(self, x: Any) -> Float[Array, "*n dimension"]:
         return self._at(Partial(_encoded, self.encoder), x)
 
     def resampled(self) -> "Reduced | None":
-        if not self.is_inferred:
+        if not self.resamples:
             return None
         if self.catalogue is None:
             return self.reduced
@@ -86,16 +82,18 @@ class Reduced(Fitted):
 
     @remembered
     def prediction_kernel(self) -> Kernel:
-        parts = self.bounds, self.scale, self.floor * self.output, self.loadings
-        return Partial(_prediction, self.encoder, unkept(self.base.prediction_kernel), *parts)
+        kernel = unkept(self.base.prediction_kernel)
+        return Partial(_prediction, self.encoder, kernel, self.reach, self.adjustment)
 
     def is_outside(self, x: Float[np.ndarray, "n d"]) -> Bool[Array, " n"]:
-        return _beyond(self.bounds, x, self.base.is_outside(_encoded(self.encoder, x)))
+        beyond = self.base.is_outside(z := _encoded(self.encoder, x))
+        return beyond if self.reach is None else self.reach.outside(x, z, beyond)
 
     def refit(self, y: Float[Array, "n *out"]) -> "Reduced":
         """The same reduced variables and structure for new outputs; fit for jit, vmap and grad."""
         output = self._new_outputs(y, self.run_count).var(axis=0)
-        return self._unvalidated(base=self.base.refit(y), output=output)
+        adjustment = dataclasses.replace(self.adjustment, output=output)
+        return self._unvalidated(base=self.base.refit(y), adjustment=adjustment)
 
     def describe(self) -> str:
         return f"{self.reduction}, then {self.base.describe()}"
@@ -110,14 +108,6 @@ def _encoded(encoder: Encoder | None, x: Float[Array, "n d"]) -> Any:
     return x if encoder is None else encoder(x)
 
 
-def _beyond(
-    bounds: tuple[Region | Sheet, ...], x: Float[Array, "n d"], outside: Bool[Array, " n"]
-) -> Bool[Array, " n"]:
-    for bound in bounds:
-        outside = outside | bound.outside(x)
-    return outside
-
-
 def _mean(encoder: Encoder | None, kernel: Kernel, x: Float[Array, "n d"]) -> Array:
     return kernel(_encoded(encoder, x))
 
@@ -125,17 +115,9 @@ def _mean(encoder: Encoder | None, kernel: Kernel, x: Float[Array, "n d"]) -> Ar
 def _prediction(
     encoder: Encoder | None,
     kernel: Kernel,
-    bounds: tuple[Region | Sheet, ...],
-    scale: Float[Array, " m"],
-    floor: Float[Array, " m"],
-    loadings: Float[Array, "m rank"],
+    reach: Reach | None,
+    adjustment: Adjustment,
     x: Float[Array, "n d"],
 ) -> Prediction:
-    own = kernel(_encoded(encoder, x))
-    mean, variance, noise = (
-        backend(own).reshape(part, (len(x), len(scale)))
-        for part in (own.mean, own.variance, own.noise_variance)
-    )
-    variances = variance * scale[None] + floor[None], noise * scale[None]
-    outside = _beyond(bounds, x, own.outside)
-    return Prediction.of(mean, *variances, loadings, own.mean.shape[1:], outside)
+    own = kernel(z := _encoded(encoder, x))
+    return adjustment(own, own.outside if reach is None else reach.outside(x, z, own.outside))

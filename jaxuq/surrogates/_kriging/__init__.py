@@ -1,14 +1,16 @@
 """Kriging, PC-Kriging and stochastic Kriging, as options of one implementation."""
 
 from ._features import Coordinates
-from ._methods import PCK, Kriging, StochasticKriging, affordable_inducing
+from ._methods import ANOVA, PCK, RADIAL, Kriging, StochasticKriging, careful_options
 from ._surrogate import GaussianProcess
 
 __all__ = [
+    "ANOVA",
     "PCK",
+    "RADIAL",
     "Coordinates",
     "GaussianProcess",
     "Kriging",
     "StochasticKriging",
-    "affordable_inducing",
+    "careful_options",
 ]

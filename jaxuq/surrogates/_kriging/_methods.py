@@ -12,9 +12,11 @@ import numpy as np
 from jaxuq._core.arrays import as_floats
 from jaxuq._core.errors import InputError, check_choice, check_count, check_type
 from jaxuq.kernels import (
+    Exponential,
     Gaussian,
     HoleEffect,
     Kernel,
+    Matern32,
     Matern52,
     Oscillating,
     SpectralMixture,
@@ -31,18 +33,23 @@ TrendChoice: TypeAlias = (
     Literal["simple", "ordinary", "linear", "quadratic"] | PCE | Callable[[Any], Any]
 )
 
+_FAMILIES = Gaussian, Matern52, Matern32, Exponential
+ANOVA = tuple(family(form="anova") for family in _FAMILIES)
+RADIAL = tuple(family(form="radial") for family in _FAMILIES)
+
 _MOST_EXACT_RUNS = 3000
 _MOST_INDUCING = 2000
 # Runs times the square of the inducing points, to which a sparse fit's time is proportional.
 _MOST_SPARSE_WORK = 4e10
 
 
-def affordable_inducing(data: TrainingData) -> int | None:
-    """For fits whose options the user did not set."""
-    count, blocks = len(data.sites), data.block.max() + 1
-    if count <= _MOST_EXACT_RUNS / blocks ** (1 / 3):
-        return None
-    return int(np.clip(math.sqrt(_MOST_SPARSE_WORK / (count * blocks)), 200, _MOST_INDUCING))
+def careful_options(data: TrainingData) -> dict[str, Any]:
+    """For the fits that `Auto` and `DRSM` choose: a close search, and inducing points if needed."""
+    count, blocks, inducing = len(data.sites), data.block.max() + 1, None
+    if count > _MOST_EXACT_RUNS / blocks ** (1 / 3):
+        affordable = math.sqrt(_MOST_SPARSE_WORK / (count * blocks))
+        inducing = int(np.clip(affordable, 200, _MOST_INDUCING))
+    return {"inducing": inducing, "tolerance": 0.01}
 
 
 @dataclass(frozen=True)
