@@ -84,7 +84,7 @@ def talk():
             model, seconds = clocked(functools.partial(_fitted, uq.DRSM(), x, y))
             truth = uq.validate(model, x[-_NEW:], y[-_NEW:])
             results.append((model.dimension, truth.error, model.error, truth.coverage, seconds))
-            chosen.add(model.reduction.split(" ", 1)[1])
+            chosen.add(model.reduction.split(" ", 1)[1].split(" (")[0])
         spans = (f"{min(r):.2g} to {max(r):.2g}" for r in zip(*results, strict=True))
         row(name, *spans, "; ".join(sorted(chosen)))
     print(f"\nPeak memory for the plate: {memory:.2f} GB.\n")

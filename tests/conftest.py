@@ -18,6 +18,14 @@ jax.monitoring.register_event_duration_secs_listener(
 )
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _forget_old_programs():
+    """Each one holds memory maps, and at Linux's limit on those the process crashes."""
+    if len(_compiled) > 1000:
+        jax.clear_caches()
+        _compiled.clear()
+
+
 @pytest.fixture
 def compilations():
     """`compilations(f)` calls f and returns how many programs it compiled."""

@@ -160,3 +160,32 @@ def test_dates_and_unsquarable_sizes_are_refused():
         uq.fit(uq.PCE(), None, pd.DataFrame({"day": pd.date_range("2020", periods=9)}), range(9))
     with pytest.raises(uq.InputError, match="Rescale"):
         uq.fit(uq.PCE(), None, range(9), 1e200 * np.arange(9))
+
+
+@pytest.mark.parametrize("width", [5, 50])
+def test_repeats_of_a_specimen_stay_in_one_fold(width):
+    rng = np.random.default_rng(0)
+    x = np.repeat(rng.normal(size=(30, width)), 4, axis=0) + 0.1 * rng.normal(size=(120, width))
+    y = x[:, 0] + np.repeat(rng.normal(size=30), 4)
+    assert uq.fit(uq.Kriging(uq.kernels.Gaussian(form="radial")), None, x, y).error > 0.35
+
+
+@pytest.mark.parametrize("copula", ["gaussian", "vine"])
+def test_zeros_have_a_mass_and_a_score(copula):
+    u = np.random.default_rng(0).normal(size=(400, 2)) @ [[1, 0.6], [0, 0.8]]
+    x = np.c_[np.maximum(u[:, 0], 0), np.maximum(u[:, 1] + 2.3, 0)]
+    inputs, dry = uq.Inputs.from_data(x, copula=copula), np.mean(x[:, 0] == 0)
+    assert np.isfinite(inputs.log_pdf(x)).all() and np.isfinite(inputs.to_normal(x)).all()
+    assert np.exp(inputs["x1"].log_pdf(0.0)) == pytest.approx(dry)
+    assert np.mean(uq.sample(inputs, 10_000, key=0)[:, 0] == 0) == pytest.approx(dry, abs=0.02)
+    model = uq.fit(uq.Transformed(uq.PCE()), inputs, x, x.sum(axis=1))
+    assert np.all(uq.active_subspace(model, n=512).activity < 4)
+
+
+def test_fractions_of_a_whole_have_no_total_index():
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.dirichlet([2, 2, 2], 150), rng.normal(size=150)]
+    model = uq.fit(uq.PCE(), None, x, x @ [1, 2, 8, 1])
+    with pytest.warns(uq.UQWarning, match="'x1', 'x2', 'x3' obey a linear relation"):
+        total = uq.sobol(model, n=1024).total
+    assert not total[:3].any() and total[3] > 0.2

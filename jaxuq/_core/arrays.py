@@ -97,7 +97,7 @@ def safe_sqrt(variance: Float[Array, "..."]) -> Float[Array, "..."]:
     """With derivative 0 at 0, so that one constant output does not make every gradient NaN."""
     xp = backend(variance)
     # Tiny, not 1: XLA may compute the variance twice, and round only one of them to zero.
-    tiny = float(np.finfo(xp.result_type(variance, 1.0)).tiny) ** 0.3
+    tiny = float(np.finfo(xp.result_type(getattr(variance, "dtype", float), 1.0)).tiny) ** 0.3
     return xp.sqrt(xp.where(variance == 0, tiny, variance)) * (variance != 0)
 
 

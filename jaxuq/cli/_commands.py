@@ -12,6 +12,8 @@ from jaxuq.io import Table, load, save
 from jaxuq.sensitivity import sobol
 from jaxuq.surrogates import PCE, Auto, Surrogate, fit
 
+_MOST_LISTED = 20
+
 
 def fit_table(
     table: Path,
@@ -49,6 +51,9 @@ def fit_table(
         if indices is None:
             continue
         shares = indices.to_pandas().iloc[column :: len(targets)].set_axis(names).clip(0, 1)
+        if len(names) > _MOST_LISTED:
+            shares = shares.loc[shares[["first", "total"]].max(axis=1).nlargest(_MOST_LISTED).index]
+            print(f"These are the {_MOST_LISTED} inputs that matter most.")
         print("Sobol sensitivity indices, as shares of the variance that the surrogate explains:")
         print(shares.to_string(float_format="{:.3f}".format))
     if model.inputs.copula is not None:

@@ -1,6 +1,7 @@
 """Marginals estimated from data."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,7 @@ _CELLS = 8192
 # Fine, because the one step that crosses a gap in the data spreads its mass over the gap.
 _STEP = 1 / 256
 _NORMAL_GRID = np.arange(-5, 5 + _STEP / 2, _STEP)
+_NEAR_ENDS = np.array([-3.5, 3.5])
 FEW_LEVELS = 12
 
 Bounds = tuple[float, float]
@@ -36,6 +38,9 @@ class KernelDensity(Marginal):
     """
 
     table: Tabulated
+    # Values with a mass of their own, and the probability below and up to each.
+    atoms: Float[Array, " k"]
+    cuts: Float[Array, "2 k"]
 
     def __init__(
         self, data: Any, low: float | None = None, high: float | None = None, smoothing: float = 1.0
@@ -64,6 +69,11 @@ class KernelDensity(Marginal):
         # The spline needs a strict rise, which a repeated value or rounding would deny it.
         knots = np.maximum.accumulate(HOST.logit(share)) + 1e-9 * _NORMAL_GRID
         self.table = Tabulated.through(Unbounding.of(low, high), _NORMAL_GRID[0], _STEP, knots)
+        levels, counts = np.unique(values, return_counts=True)
+        self.atoms, masses = levels[atoms_among(counts)], counts[atoms_among(counts)] / len(t)
+        places = np.clip(scale.forward(self.atoms, HOST)[0], first, last)
+        up_to = cdf[where.searchsorted(places, "right") - 1]
+        self.cuts = np.clip([up_to - masses, up_to], 0, 1)
 
     @property
     def support(self) -> tuple[Scalar, Scalar]:
@@ -73,13 +83,29 @@ class KernelDensity(Marginal):
         return "KernelDensity(low={}, high={})".format(*self.support)
 
     def _from_normal(self, u: Any, xp: Any) -> Array:
-        return self.table._from_normal(u, xp)
+        x = self.table._from_normal(u, xp)
+        for atom, (low, high) in zip(self.atoms, xp.ndtri(self.cuts).T, strict=True):
+            x = xp.where((u >= low) & (u <= high), atom, x)
+        return x
 
     def _to_normal(self, x: Any, xp: Any) -> Array:
-        return self.table._to_normal(x, xp)
+        return self._with_atoms(self.table._to_normal, xp.ndtri(self.cuts.mean(axis=0)), x, xp)
 
     def _log_pdf(self, x: Any, xp: Any) -> Array:
-        return self.table._log_pdf(x, xp)
+        # The table's density vanishes at the very ends, where a row of the data can lie.
+        for end, near in zip(self.support, self.table._from_normal(_NEAR_ENDS, xp), strict=True):
+            x = xp.where((x == end) & xp.all(self.atoms != end), near, x)
+        return self._with_atoms(self.table._log_pdf, xp.log(self.cuts[1] - self.cuts[0]), x, xp)
+
+    def _with_atoms(self, formula: Callable[..., Array], at_atoms: Any, x: Any, xp: Any) -> Array:
+        """As for a `Discrete` input, a repeated value stands for the middle of its probability."""
+        smooth, (low, high) = x, self.support
+        for atom in self.atoms:  # where the formula's slope would be infinite
+            smooth = xp.where(x == atom, 0.43 * low + 0.57 * high, smooth)
+        values = formula(smooth, xp)
+        for atom, value in zip(self.atoms, at_atoms, strict=True):
+            values = xp.where(x == atom, value, values)
+        return values
 
 
 def _spread(ordered: Float[np.ndarray, " n"]) -> float:

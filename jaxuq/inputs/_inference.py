@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
 from jaxuq._core.errors import InputError, check_choice, check_type, listing
 
 from ._copulas import Copula, GaussianCopula, VineCopula
-from ._density import UNBOUNDED, Bounds, infer_marginal
+from ._density import UNBOUNDED, Bounds, infer_marginal, is_constant
 from ._discrete import Constant
 from ._foreign import as_marginal
 from ._marginal import Marginal
@@ -57,6 +57,16 @@ def infer(
     # A column that is held constant depends on nothing, whatever the table says.
     varies = [not isinstance(marginal, Constant) for marginal in found.values()]
     return found, _COPULAS[copula](rows * varies)
+
+
+def tied_columns(rows: Float[np.ndarray, "n d"]) -> Int[np.ndarray, " _"]:
+    """Those that the others give to a thousandth of their spread, such as fractions of a whole."""
+    varying = np.flatnonzero(~is_constant(rows))
+    if not 1 < len(varying) < len(rows) - 10:
+        return varying[:0]
+    values, vectors = np.linalg.eigh(np.corrcoef(rows[:, varying].T))
+    precisions = vectors**2 @ (1 / np.maximum(values, 1e-9))
+    return varying[precisions > 1e6]
 
 
 def _marginal(name: str, column: Float[np.ndarray, " n"], choice: Any, bounds: Any) -> Marginal:

@@ -16,7 +16,7 @@ from jaxuq._core.errors import InputError, check_type, listing
 from ._copulas import BlockCopula, Copula, stacked
 from ._discrete import Constant
 from ._foreign import as_marginal
-from ._inference import infer
+from ._inference import infer, tied_columns
 from ._marginal import Marginal
 from ._points import as_points, as_rows
 
@@ -32,6 +32,8 @@ class Inputs(eqx.Module):
     table_rows: float | None = None
     # The inputs of which these are a subset, if the copula can only approximate that margin.
     whole: "Inputs | None" = None
+    # Inputs that were linear functions of others in that table, which no copula keeps exactly.
+    tied: tuple[str, ...] = eqx.field(static=True, default=())
 
     def __init__(
         self,
@@ -40,6 +42,7 @@ class Inputs(eqx.Module):
         *,
         table_rows: float | None = None,
         whole: "Inputs | None" = None,
+        tied: Sequence[str] = (),
     ) -> None:
         check_type("marginals", marginals, Mapping, '{"load": uq.Normal(mean=10, std=2)}')
         if not marginals or not all(isinstance(name, str) for name in marginals):
@@ -59,6 +62,7 @@ class Inputs(eqx.Module):
                     )
             copula = copula if linked.any() else None
         self.copula, self.table_rows, self.whole = copula, table_rows, whole
+        self.tied = tuple(tied)
 
     @classmethod
     def from_data(
@@ -78,7 +82,9 @@ class Inputs(eqx.Module):
         open end. Columns of a few values become `Discrete`.
         """
         rows, names = as_rows(x, names)
-        return cls(*infer(rows, names, marginals, copula, bounds), table_rows=float(len(rows)))
+        found, joint = infer(rows, names, marginals, copula, bounds)
+        tied = [names[column] for column in tied_columns(rows)] if joint is not None else ()
+        return cls(found, joint, table_rows=float(len(rows)), tied=tied)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -123,7 +129,8 @@ class Inputs(eqx.Module):
         exact = self.copula is None or self.copula.has_exact_subset(kept)
         whole = self.whole if exact or self.whole is not None else self
         marginals = {name: self[name] for name in names}
-        return Inputs(marginals, copula, table_rows=self.table_rows, whole=whole)
+        tied = self.tied if set(self.tied) <= set(names) else ()
+        return Inputs(marginals, copula, table_rows=self.table_rows, whole=whole, tied=tied)
 
     def joined(self, marginals: Mapping[str, Any]) -> "Inputs":
         """These inputs, followed by others that are independent of them."""
@@ -131,7 +138,8 @@ class Inputs(eqx.Module):
             raise InputError(f"There is an input {listing(taken)} already.")
         every = dict(zip(self.names, self.marginals, strict=True)) | dict(marginals)
         copula = self.copula and BlockCopula({self.names: self.copula})
-        return Inputs(every, copula, whole=self.whole and self.whole.joined(marginals))
+        whole = self.whole and self.whole.joined(marginals)
+        return Inputs(every, copula, whole=whole, tied=self.tied)
 
     def for_sampling(self) -> tuple["Inputs", list[int]]:
         """Inputs to draw from, and the columns of a draw that have exactly this distribution."""
@@ -149,8 +157,9 @@ class Inputs(eqx.Module):
         return self.from_scores(u if self.copula is None else self.copula.correlate(u))
 
     def to_normal(self, x: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
-        z = self._each(Marginal.to_normal, x)
-        return z if self.copula is None else self.copula.decorrelate(z)
+        if self.copula is None:
+            return self._each(Marginal.to_normal, x)
+        return self.copula.decorrelate(self.scores(x))
 
     def from_scores(self, z: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
         """Inputs from their own normal scores, which the copula correlates."""

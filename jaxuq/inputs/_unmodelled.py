@@ -14,7 +14,7 @@ class Unmodelled(Inputs):
     """Names alone. Whatever needs more is refused."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self.names, self.marginals = tuple(names), ()
+        self.names, self.marginals, self.tied = tuple(names), (), ()
         self.copula = self.table_rows = self.whole = None
 
     def __repr__(self) -> str:

@@ -114,6 +114,9 @@ def sobol(
             else _sampling.share_and_error(part, spread.variances, outputs.pivot, doubt)
             for part, doubt in zip(parts, doubts or [None] * 3, strict=True)
         ]
+        # Nothing of a tied input is left to vary once the others are held.
+        free = ~np.isin(subject.inputs.names, subject.inputs.tied)[:, None]
+        shares[1] = jax.tree.map(lambda total: total * free, shares[1])
         indices, errors = zip(*shares, strict=True)
         whole, shape, failures = spread.variances.mean(0), outputs.pivot.shape, outputs.failures
         calls = size * design.REPLICATES * scheme.evaluations

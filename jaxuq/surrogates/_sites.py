@@ -11,6 +11,7 @@ from jaxuq.inputs import compressed_scale, is_constant
 
 # Beyond this, work that takes a millisecond for each column is left out if it can be.
 MANY_COLUMNS = 300
+_MOST_COMPARED = 100
 
 
 def site_means(
@@ -109,8 +110,33 @@ def find_sites(
 
 def find_huddles(sites: Float[np.ndarray, "s d"]) -> Int[np.ndarray, " s"]:
     """One label for sites so unusually close that one would give the other away."""
+    if sites.shape[1] > _MOST_COMPARED:
+        sites = sites[:, column_order(sites)[:: sites.shape[1] // _MOST_COMPARED]]
     unit = unit_coordinates(sites)
-    return _clusters(unit, 0.05 * len(unit) ** (-1 / _continuous_columns(unit)))
+    by_chance = 0.05 * len(unit) ** (-1 / _continuous_columns(unit))
+    return _clusters(unit, max(by_chance, _gap_around_groups(unit)))
+
+
+def _gap_around_groups(unit: Float[np.ndarray, "s d"]) -> float:
+    """A distance between those within groups of sites, as of one specimen, and those between.
+
+    It is 0 unless many sites have a few neighbours far nearer than chance would put them.
+    """
+    most = min(len(unit) // 4, 32)
+    if most < 3:
+        return 0.0
+    probes = unit[:: len(unit) // int(np.clip(2e7 // unit.size, 16, 64)) + 1]
+    distances = np.array([np.sort(abs(unit - probe).max(axis=1)) for probe in probes])
+    logs = np.log(distances[:, 1 : 2 * most + 1] + 1e-12)
+    dimension = np.clip(math.log(2) / (np.median(logs[:, -1] - logs[:, most - 1]) + 1e-9), 1, 20)
+    steps = np.diff(logs[:, : most + 1], axis=1)
+    # Among random points, the k-th step exceeds s with probability exp(-k * dimension * s).
+    unlikely = (steps > 1) & (steps * np.arange(1, most + 1) * dimension > 5)
+    grouped = np.flatnonzero(unlikely.any(axis=1))
+    if len(grouped) < max(len(probes) / 5, 4):
+        return 0.0
+    last = (steps * unlikely)[grouped].argmax(axis=1)
+    return float(np.exp(np.median(logs[grouped, last] + 0.6 * steps[grouped, last])))
 
 
 def count_conflicts(

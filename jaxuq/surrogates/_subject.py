@@ -193,6 +193,11 @@ class Subject:
                 doubts.append(
                     f"{outside:.0%} of the samples lie outside the surrogate's training region."
                 )
+                if tied := self.inputs.tied:
+                    doubts[-1] += (
+                        f" {listing(tied)} obey a linear relation in the table, which samples keep "
+                        "only roughly. Leave one of them out of the fit."
+                    )
             if (error := model.fitted.error) > _DOUBTFUL_ERROR:
                 doubts.append(f"The surrogate's error is {error:.2g} of the output's variance.")
         return tuple(map(warn, doubts))

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
+from jaxuq._core.errors import listing
 from jaxuq._core.linalg import cores_for_lapack
 from jaxuq._core.progress import progress_bar
 from jaxuq.design import SobolSequence, sample
-from jaxuq.reductions import Lookup, Reduction, Table
+from jaxuq.reductions import Columns, Lookup, Reduction, Table
 
 from .._base import Blendable, Fitted, Fitter, unkept
 from .._sites import column_order
@@ -105,6 +106,8 @@ class ReducingFitter(Fitter):
         data, (tuned, z, _) = self._data, self._variables
         residuals = self.hopeful_residuals() if held_out is None else held_out.residuals
         squared_error = np.mean(residuals**2, axis=0) + (data.within if held_out else np.nan)
+        is_selection = isinstance(tuned.encoder, Columns)
+        chosen = f" ({listing(self._base.inputs.names, 6)})" if is_selection else ""
         is_drawn = not data.is_own_table or _resembles(self._base, z, data.importance)
         return Reduced(
             inputs=data.inputs,
@@ -114,7 +117,7 @@ class ReducingFitter(Fitter):
             catalogue=None if is_drawn else Lookup(z[data.site_of_row]),
             adjustment=Adjustment.of(data, held_out, residuals, self._base.is_stochastic),
             resamples=data.is_own_table,
-            reduction=tuned.description,
+            reduction=tuned.description + chosen,
             run_count=len(data.y),
             output_names=data.output_names,
             notes=data.notes,
