@@ -8,7 +8,7 @@ demo: $(VENV)/.has-jaxuq
 	$(BIN)/jaxuq demo
 
 test: $(VENV)/.has-test
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 2 --dist loadfile
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -1,4 +1,5 @@
 import itertools
+from contextlib import nullcontext
 
 import equinox as eqx
 import jax
@@ -225,7 +226,7 @@ def test_too_many_runs_are_refused_with_the_alternative():
 @pytest.mark.parametrize("method", [uq.Kriging(), uq.Auto()], ids=repr)
 def test_pure_noise_has_an_error_near_one(method):
     x = uq.sample(normals(100), 30, key=0)
-    with pytest.warns(uq.UQWarning, match="Too few"):
+    with nullcontext() if method.reduces else pytest.warns(uq.UQWarning, match="Too few"):
         model = uq.fit(method, normals(100), x, np.random.default_rng(0).normal(size=30))
     assert model.error > 0.8
 

@@ -38,10 +38,10 @@ def hope(fitter: Fitter, data: TrainingData) -> Any:
 
 def proposals(data: TrainingData, fitted: Sequence[Fitter]) -> Iterator[Blendable]:
     """Each may depend on those before it, which the caller adds to `fitted`."""
-    if isinstance(data.inputs, Unmodelled):
+    width = len(data.inputs.varying)
+    if isinstance(data.inputs, Unmodelled) or width > max(MANY_COLUMNS, len(data.sites)):
         yield DRSM()
         return
-    width = len(data.inputs.varying)
     if data.is_replicated:
         yield from [DRSM()] * _is_reducible(data)
         yield from _stochastic(data) if width <= MANY_COLUMNS else ()
