@@ -250,6 +250,15 @@ def test_a_discrete_input_reveals_only_its_value(hide):
 
 
 @pytest.mark.parametrize("hide", [False, True])
+def test_a_repeated_value_reveals_no_more_than_itself(hide):
+    rain = uq.KernelDensity(np.maximum(np.random.default_rng(0).normal(size=20_000), 0))
+    inputs = uq.Inputs({"rain": rain, "level": uq.Normal(0, 1)}, normals(2, 0.9).copula)
+    inputs, model = disguised(inputs) if hide else inputs, numpy(lambda x: x[:, 1])
+    explained = 0.9**2 * (1 / 2 + 1 / np.pi)
+    assert_allclose(uq.sobol(model, inputs, n=2**14).first, [explained, 1], atol=0.025)
+
+
+@pytest.mark.parametrize("hide", [False, True])
 def test_several_discrete_inputs_are_held_together(hide):
     marginals = {f"k{i}": uq.Discrete([0, 1, 2], [5, 1, i + 1]) for i in range(3)}
     inputs = uq.Inputs(marginals | {"u": uq.Normal(0, 1)}, normals(4, 0.8).copula)

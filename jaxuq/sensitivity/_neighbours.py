@@ -133,7 +133,7 @@ class Neighbours(Conditionals):
         """Each with the other's residuals. Doing it twice undoes it, as Metropolis requires."""
         kept, other = pair, pair[::-1]
         if self._cells.discrete.any():
-            kept = self._cells.moved(pair, self._cells.positions(other))
+            kept = self._cells.exchanged(pair)
         return np.where(held, kept, other + (kept - other) @ regression)
 
     def _sample(self, z: Float[np.ndarray, "*n d"]) -> _Sample:
