@@ -1,7 +1,6 @@
 """`DRSM()` on the talk's problems, and beside its peers on others."""
 
 import functools
-import resource
 import subprocess
 import sys
 import warnings
@@ -68,10 +67,10 @@ def _peak_memory():
     script = (
         "import jaxuq as uq; plate = uq.models.HeatDiffusion();"
         "k = plate.conductivity(uq.sample(plate.inputs, 300, key=0));"
-        "uq.fit(uq.DRSM(), None, k, plate.response(k))"
+        "uq.fit(uq.DRSM(), None, k, plate.response(k));"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
     )
-    subprocess.run([sys.executable, "-c", script], check=True)
-    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e6
+    return int(subprocess.check_output([sys.executable, "-c", script])) * 1024 / 1e9
 
 
 def talk():
@@ -91,13 +90,13 @@ def talk():
     header("Reduction", *(f"{name}: variables, error, s" for name in ("Ladder", "Plate")))
     kernels = map(reductions.KernelPCA, ["polynomial", "gaussian", "anisotropic"])
     plain = reductions.PCA(), reductions.Selection(), reductions.Directions()
-    for reduction in *plain, *kernels, reductions.Autoencoder():
+    for reduction in *plain, reductions.PCA(weighted=True), *kernels, reductions.Autoencoder():
         cells = []
         for x, y in _ladder(0), _plate(0):
             model, seconds = clocked(functools.partial(_fitted, uq.DRSM(None, reduction), x, y))
             error = relative_error(model(x[-_NEW:]), y[-_NEW:])
             cells.append(f"{model.dimension}, {error:.2g}, {seconds:.0f}")
-        row(f"{type(reduction).__name__} {getattr(reduction, 'kernel', '')}", *cells)
+        row(f"`{reduction}`".replace("dimension=None, ", "").replace("dimension=None", ""), *cells)
 
 
 def _nested_search(x, y):
@@ -154,8 +153,8 @@ def against_peers():
         x, y = problem(0)
         ours, cells = timed(functools.partial(_fitted, uq.DRSM(), x, y)), []
         for peer in peers.values():
-            # KPLS keeps every input's gap for every pair of runs.
-            if peer is _partial_least_squares and len(x[:-_NEW]) ** 2 * x.shape[1] > 4e8:
+            # There KPLS needs 6 GB for its pairs of runs, and the lasso takes minutes.
+            if problem is _plate and peer is not _nested_search:
                 cells.append("not run")
                 continue
             with warnings.catch_warnings(action="ignore"):

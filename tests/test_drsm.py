@@ -120,6 +120,7 @@ def test_outputs_may_need_different_directions():
     "reduction",
     [
         PCA(dimension=6),
+        PCA(weighted=True),
         KernelPCA(),
         KernelPCA("anisotropic"),
         KernelPCA("polynomial"),

@@ -48,6 +48,7 @@ class DRSM(Blendable):
 
     def fitter(self, data: TrainingData, rng: np.random.Generator) -> Fitter:
         runs, width = data.sites.shape
-        usual = PCA(), Selection(), Directions(), *[Directions(sparse=True)] * (2 * width > runs)
+        wide = (PCA(weighted=True), Directions(sparse=True)) if 2 * width > runs else ()
+        usual = PCA(), Selection(), Directions(), *wide
         reductions = usual if self.reduction is None else self._given
         return ReducingFitter(self.method, reductions, data, rng)
