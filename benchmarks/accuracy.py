@@ -4,27 +4,12 @@ import subprocess
 import sys
 
 import numpy as np
-import pandas as pd
 
 import jaxuq as uq
 from jaxuq import models
 
-from .harness import data_file, header, row
+from .harness import header, row
 from .problems import UNTUNED, problem_of
-
-
-def power_plant():
-    """`PCE()` on random halves of Tüfekci and Kaya's power plant data, over ten splits."""
-    if not (path := data_file("ccpp.csv")):
-        return
-    errors = []
-    for split in range(10):
-        rows = pd.read_csv(path).sample(frac=1, random_state=split)
-        train, test = rows[: len(rows) // 2], rows[len(rows) // 2 :]
-        model = uq.fit(uq.PCE(), None, train.drop(columns="PE"), train["PE"], validate=False)
-        errors.append(uq.validate(model, test, test["PE"]).mae)
-    header("Mean absolute error, MW", "Best split", "Worst split")
-    row(*(f"{figure:.2f}" for figure in (np.mean(errors), min(errors), max(errors))))
 
 
 def ishigami():
@@ -109,4 +94,4 @@ def memory():
     row(terms, float(seconds), float(kilobytes) / 1024)
 
 
-GROUPS = {"power-plant": power_plant, "ishigami": ishigami, "honesty": honesty, "memory": memory}
+GROUPS = {"ishigami": ishigami, "honesty": honesty, "memory": memory}

@@ -10,7 +10,7 @@ from jaxuq._core.arrays import Array
 from ._encoders import Columns
 from ._table import Table
 
-_MOST_AXES = 32
+_MOST_AXES = 64
 
 
 @storable
@@ -25,7 +25,7 @@ class Sheet(eqx.Module):
     def around(cls, table: Table) -> "Sheet":
         """Half of the rows set the axes, and the others show how far new ones lie from them."""
         half = Table(table.columns, table.t[::2], table.y[::2])
-        size = min(_MOST_AXES, half.scores.shape[1], len(half.t) // 4, table.t.shape[1] // 2)
+        size = min(_MOST_AXES, half.scores.shape[1], len(half.t) // 2, table.t.shape[1] // 2)
         axes = half.linear_map(np.eye(size)).weights
         distances = np.log(_distances(table.t[1::2], axes) + 1e-12 * table.t.shape[1])
         # Runs have a spread that is too small by chance when they are few.
