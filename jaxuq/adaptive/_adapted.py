@@ -60,7 +60,11 @@ class Adapted(Fitted):
     def describe(self) -> str:
         return self.base.describe()
 
+    @property  # type: ignore[misc]
+    def run_count(self) -> int:  # type: ignore[override]
+        return len(self.x)
+
     def __repr__(self) -> str:
         if is_traced(self):
             return "Adapted(traced)"
-        return self._summary(len(self.x), " + ".join(self.describe().split("\n")))
+        return self._summary(" + ".join(self.describe().split("\n")))

@@ -7,6 +7,7 @@ from ._plans import Design, Grid, Halton, MonteCarlo, SobolSequence, draw, sampl
 from ._replicates import (
     REPLICATES,
     confidence_interval,
+    interval_of,
     replicate_batches,
     replicate_size,
     standard_error,
@@ -24,6 +25,7 @@ __all__ = [
     "allocate",
     "confidence_interval",
     "draw",
+    "interval_of",
     "replicate_batches",
     "replicate_size",
     "sample",

@@ -6,12 +6,13 @@ independent scrambles would be, so the error bars are on the safe side.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxuq._core.arrays import HOST, Array, safe_sqrt
-from jaxuq._core.errors import InputError, check_count
+from jaxuq._core.errors import InputError, check_choice, check_count, check_level
 from jaxuq._core.random import Key, generator
 from jaxuq._core.results import Interval
 
@@ -51,3 +52,11 @@ def standard_error(estimates: Float[Array, "replicates ..."]) -> Float[Array, ".
 def confidence_interval(value: Array, error: Array, level: float) -> Interval:
     half = HOST.stdtrit(REPLICATES - 1, (1 + level) / 2) * error
     return Interval(value - half, value + half)
+
+
+def interval_of(result: Any, argument: str, field: str, level: float) -> Interval:
+    """For a result whose `standard_error` has this field too. `argument` is the caller's name."""
+    check_choice(argument, field, result.standard_error._fields)
+    check_level(level)
+    error = getattr(result.standard_error, field)
+    return confidence_interval(getattr(result, field), error, level)

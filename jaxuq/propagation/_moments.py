@@ -8,7 +8,7 @@ from jaxtyping import Float
 
 from jaxuq import design
 from jaxuq._core.arrays import Array, backend, safe_sqrt, typical
-from jaxuq._core.errors import ModelFailure, check_choice, check_level
+from jaxuq._core.errors import ModelFailure
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import Inputs
@@ -38,10 +38,7 @@ class Moments(Result):
 
     def interval(self, statistic: str = "mean", level: float = 0.95) -> Interval:
         """The confidence interval that sampling leaves on "mean" or "variance"."""
-        check_choice("statistic", statistic, MomentErrors._fields)
-        check_level(level)
-        error = getattr(self.standard_error, statistic)
-        return design.confidence_interval(getattr(self, statistic), error, level)
+        return design.interval_of(self, "statistic", statistic, level)
 
     def _title(self) -> str:
         return f"Moments, from {f'{self.calls:,} evaluations' if self.calls else 'coefficients'}"

@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxuq import design
 from jaxuq._core.arrays import Array
-from jaxuq._core.errors import check_choice, check_level, listing, warn
+from jaxuq._core.errors import listing, warn
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import GaussianCopula, Inputs
@@ -48,10 +48,7 @@ class DerivativeMeasures(Result):
 
     def interval(self, measure: str = "bound", level: float = 0.95) -> Interval:
         """The confidence interval on "mean", "mean_absolute", "mean_square" or "bound"."""
-        check_choice("measure", measure, Measures._fields)
-        check_level(level)
-        error = getattr(self.standard_error, measure)
-        return design.confidence_interval(getattr(self, measure), error, level)
+        return design.interval_of(self, "measure", measure, level)
 
     def _title(self) -> str:
         return f"Derivative-based measures, from {self.calls:,} gradients"

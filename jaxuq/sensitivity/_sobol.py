@@ -9,7 +9,7 @@ from jaxtyping import Float
 
 from jaxuq import design, polynomials
 from jaxuq._core.arrays import Array, is_traced
-from jaxuq._core.errors import check_choice, check_level, warn
+from jaxuq._core.errors import warn
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import Inputs
@@ -49,10 +49,7 @@ class SobolIndices(Result):
 
     def interval(self, index: str = "first", level: float = 0.95) -> Interval:
         """The confidence interval that sampling leaves on "first", "total" or "second"."""
-        check_choice("index", index, Indices._fields)
-        check_level(level)
-        error = getattr(self.standard_error, index)
-        return design.confidence_interval(getattr(self, index), error, level)
+        return design.interval_of(self, "index", index, level)
 
     def _title(self) -> str:
         return f"Sobol indices, from {_sampling.source(self.calls)}"

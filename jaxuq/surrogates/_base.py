@@ -150,14 +150,20 @@ class Fitted(Surrogate):
     """A surrogate as `fit` returns it. `output_errors` is `error` for each output alone."""
 
     output_errors: eqx.AbstractVar[Float[Array, "*out"]]
+    run_count: eqx.AbstractVar[int]
     notes: eqx.AbstractVar[tuple[str, ...]]
 
     @abc.abstractmethod
     def describe(self) -> str:
         """What the fit chose, in words."""
 
-    def _summary(self, runs: int, details: str) -> str:
-        sizes = f"{len(self.inputs)} inputs, {runs} runs"
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return f"{type(self).__name__}(traced)"
+        return self._summary(self.describe())
+
+    def _summary(self, details: str) -> str:
+        sizes = f"{len(self.inputs)} inputs, {self.run_count} runs"
         summary = f"{type(self).__name__}({sizes}, {details}, error {self.error:.3g})"
         return "\n".join([summary, *(f"Note: {note}" for note in self.notes)])
 

@@ -110,7 +110,7 @@ class Blend(Fitted):
         if is_traced(self):
             return "Blend(traced)"
         details = f"{len(self.members)} of {len(self.candidates)} candidates"
-        first, *notes = self._summary(self.run_count, details).split("\n")
+        first, *notes = self._summary(details).split("\n")
         return "\n".join([first, *(f"  {line}" for line in self._lines()), *notes])
 
 

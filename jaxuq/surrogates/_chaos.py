@@ -118,11 +118,15 @@ class PolynomialChaos(Fitted):
     def describe(self) -> str:
         return f"PCE of {self._terms()}"
 
+    @property  # type: ignore[misc]
+    def run_count(self) -> int:  # type: ignore[override]
+        return len(self.projector.site_of_row)
+
     def __repr__(self) -> str:
         if is_traced(self):
             return "PolynomialChaos(traced)"
         details = f"{self._terms()}, solver {'/'.join(sorted(set(self.solvers)))}"
-        return self._summary(len(self.projector.site_of_row), details)
+        return self._summary(details)
 
 
 def _combine(coefficients: Float[Array, "terms *out"], values: Float[Array, "terms n"]) -> Array:

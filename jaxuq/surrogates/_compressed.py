@@ -11,7 +11,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, is_traced, typical
+from jaxuq._core.arrays import Array, typical
 from jaxuq._core.errors import InputError, check_count
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
@@ -242,11 +242,6 @@ class CompressedSurrogate(Fitted):
 
     def describe(self) -> str:
         return f"{len(self.expansion.basis)} principal components by {self.scores.describe()}"
-
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "CompressedSurrogate(traced)"
-        return self._summary(self.run_count, self.describe())
 
 
 def _mean(

@@ -14,7 +14,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, is_traced, same_tree
+from jaxuq._core.arrays import Array, backend, same_tree
 from jaxuq._core.errors import InputError, UQWarning
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs
@@ -171,11 +171,6 @@ class Symmetrised(Fitted):
 
     def describe(self) -> str:
         return f"the mean over {len(self.orders)} orders of {self.base.describe()}"
-
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "Symmetrised(traced)"
-        return self._summary(self.run_count, self.describe())
 
 
 def _by_order(kernel: Kernel, orders: Int[Array, "orders d"], x: Float[Array, "n d"]) -> Any:

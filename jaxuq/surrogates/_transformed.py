@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import HOST, Array, backend, is_traced, same_tree
+from jaxuq._core.arrays import HOST, Array, backend, same_tree
 from jaxuq._core.errors import check_choice
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Constant, Discrete, Inputs, Marginal, Normal, Uniform
@@ -175,11 +175,6 @@ class Composed(Fitted):
 
     def describe(self) -> str:
         return f"in independent {self.transform.to} variables, {self.base.describe()}"
-
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "Composed(traced)"
-        return self._summary(self.run_count, self.describe())
 
 
 def _mean(kernel: Kernel, transform: Rosenblatt, x: Float[Array, "n d"]) -> Array:

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, is_traced
+from jaxuq._core.arrays import Array
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Discrete, Inputs
 from jaxuq.reductions import Encoder, Lookup
@@ -97,11 +97,6 @@ class Reduced(Fitted):
 
     def describe(self) -> str:
         return f"{self.reduction}, then {self.base.describe()}"
-
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "Reduced(traced)"
-        return self._summary(self.run_count, self.describe())
 
 
 def _encoded(encoder: Encoder | None, x: Float[Array, "n d"]) -> Any:

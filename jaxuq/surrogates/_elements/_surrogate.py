@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, is_traced
+from jaxuq._core.arrays import Array, backend
 from jaxuq._core.evaluate import Kernel
 from jaxuq.inputs import Inputs, as_points
 
@@ -89,11 +89,6 @@ class Piecewise(Fitted):
             return f"one element of {self.elements[0].describe()}"
         cuts = f", cut at {' and '.join(found)}" if found else ""
         return f"{count} elements{cuts}, the largest of {self.elements[largest].describe()}"
-
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "Piecewise(traced)"
-        return self._summary(self.run_count, self.describe())
 
 
 def _mean(

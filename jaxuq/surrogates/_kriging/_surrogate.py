@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend, is_traced, safe_sqrt, segment_sum
+from jaxuq._core.arrays import Array, backend, safe_sqrt, segment_sum
 from jaxuq._core.errors import InputError, check_count
 from jaxuq._core.evaluate import Kernel
 from jaxuq._core.random import Key, generator
@@ -238,10 +238,9 @@ class GaussianProcess(Fitted):
         """The kernel, trend and other choices of the fit, in words."""
         return "; ".join(dict.fromkeys(map(_describe, self.components)))
 
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "GaussianProcess(traced)"
-        return self._summary(len(self.runs.site_of_row), self.describe())
+    @property  # type: ignore[misc]
+    def run_count(self) -> int:  # type: ignore[override]
+        return len(self.runs.site_of_row)
 
 
 def _describe(component: Component) -> str:
