@@ -5,6 +5,7 @@ NumPy, because compiling costs about 0.1 s a shape, far more than most of these 
 """
 
 import importlib
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -39,6 +40,26 @@ _TRACED: Any = _Backend("jax.numpy", "jax.scipy.special")
 
 def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def known(tree: Any) -> Any:
+    """The values, which `grad` has but `jit` and `vmap` do not; None if they are unknown."""
+    values = jax.lax.stop_gradient(tree) if is_traced(tree) else tree
+    return None if is_traced(values) else values
+
+
+def on_host(search: Callable[..., Any], shape: tuple[int, ...], *arrays: Array) -> Array:
+    """The 32-bit integers that a NumPy function finds: at once, or by a callback under jit."""
+
+    def found(*values: Array) -> np.ndarray:
+        return np.asarray(search(*map(np.asarray, values)), np.int32)
+
+    if (values := known(arrays)) is not None:
+        return found(*values)
+    result = jax.ShapeDtypeStruct(shape, np.int32)
+    return jax.pure_callback(
+        found, result, *jax.lax.stop_gradient(arrays), vmap_method="sequential"
+    )
 
 
 def backend(*trees: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Reverse-mode derivatives of a function that has only forward ones."""
+"""Help for custom derivative rules."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +9,23 @@ from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
 
 
+def moving(
+    function: Callable[[Any], Any], primal: Any, tangent: Any
+) -> tuple[Callable[[Any], Any], dict[int, Any], dict[int, Any]]:
+    """`function` of just the leaves that move; their values; and their tangents."""
+    leaves, structure = jax.tree.flatten(primal)
+    moves = {
+        place: part
+        for place, part in enumerate(jax.tree.leaves(tangent))
+        if not isinstance(part, SymbolicZero)
+    }
+
+    def restricted(moved: dict[int, Any]) -> Any:
+        return function(jax.tree.unflatten(structure, (dict(enumerate(leaves)) | moved).values()))
+
+    return restricted, {place: leaves[place] for place in moves}, moves
+
+
 def reversible(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`function` of a pytree of floats, differentiated through its whole Jacobian.
 
@@ -16,19 +33,10 @@ def reversible(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """
 
     def rule(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
-        leaves, structure = jax.tree.flatten(primals[0])
-        moves = {
-            place: tangent
-            for place, tangent in enumerate(jax.tree.leaves(tangents[0]))
-            if not isinstance(tangent, SymbolicZero)
-        }
-        moved, unravel = ravel_pytree({place: leaves[place] for place in moves})
-
-        def twice(flat: jax.Array) -> tuple[Any, Any]:
-            whole = dict(enumerate(leaves)) | unravel(flat)
-            return (function(jax.tree.unflatten(structure, whole.values())),) * 2
-
-        jacobian, value = jax.jacfwd(twice, has_aux=True)(moved)
+        restricted, moved, moves = moving(function, primals[0], tangents[0])
+        start, unravel = ravel_pytree(moved)
+        twice = jax.jacfwd(lambda flat: (restricted(unravel(flat)),) * 2, has_aux=True)
+        jacobian, value = twice(start)
         direction = ravel_pytree(moves)[0]
         return value, jax.tree.map(lambda slopes: jnp.tensordot(slopes, direction, 1), jacobian)
 

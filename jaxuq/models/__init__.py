@@ -1,6 +1,6 @@
 """Models to try the library on."""
 
-from . import tds
+from . import rve, tds
 from ._analytic import Problem, beam, borehole, drop_wave, ishigami, ladder, morris, piston, sobol_g
 from ._fields import RandomField
 from ._heat import HeatDiffusion
@@ -20,6 +20,7 @@ __all__ = [
     "mm1_queue",
     "morris",
     "piston",
+    "rve",
     "sobol_g",
     "stochastic_ishigami",
     "tds",

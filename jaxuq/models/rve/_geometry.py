@@ -1,0 +1,120 @@
+"""The three kinds of microstructure, each as a stiffness in every voxel."""
+
+import itertools
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+
+from jaxuq._core.arrays import Array
+
+from ._grid import Grid, Vector, pair, stored
+from ._medium import Field, Medium
+from ._mixing import PORE_CONTRAST, around_spheres, mixed
+from ._phases import PerPhase, Phases
+from ._voxels import voxelise
+
+# Voxels this full of a solid are joined, so a gap of half a voxel always parts it.
+_JOINED = 0.75
+
+
+class Labels(NamedTuple):
+    phase: Int[Array, "*grid"]
+
+    def medium(self, grid: Grid, phases: Phases) -> tuple[Medium, PerPhase]:
+        """And the phases' volume fractions."""
+
+        def lookup(values: PerPhase) -> Field:
+            return values.at[self.phase].get(mode="fill", wrap_negative_indices=False)
+
+        counts = jnp.bincount(self.phase.ravel(), length=phases.count)
+        return Medium(lookup(phases.lame), lookup(phases.shear)), counts / grid.size
+
+
+class Shares(NamedTuple):
+    """Each phase's part of each voxel, and the phase from `skeleton`."""
+
+    shares: Float[Array, "phases *grid"]
+    skeleton: Int[Array, ""]
+
+    def medium(self, grid: Grid, phases: Phases) -> tuple[Medium, PerPhase]:
+        normal, oriented = stored(lambda: _normals(grid, self.shares), phases.shear)
+        medium = stored(
+            lambda: mixed(self.shares, normal, phases, phases.shear[self.skeleton], oriented),
+            phases.shear,
+        )
+        return medium, self.shares.reshape(phases.count, -1).mean(axis=1)
+
+
+class Particles(NamedTuple):
+    """Phase 1 in a matrix of phase 0. Lengths are in the grid's unit."""
+
+    centres: Float[Array, "count d"]
+    radii: Float[Array, " count"]
+    owners: Int[Array, "2 *grid"]
+
+    def medium(self, grid: Grid, phases: Phases) -> tuple[Medium, PerPhase]:
+        share, normal = voxelise(grid, *self)
+
+        def mixture() -> Medium:
+            medium = mixed(jnp.stack([1 - share, share]), normal, phases, phases.shear[0])
+            if len(grid.axes) == 2:
+                return medium
+            radius = (self.radii**3).sum() / ((self.radii**2).sum() + 1e-18)
+            return around_spheres(
+                medium, share, phases, radius / math.cbrt(math.prod(grid.spacing))
+            )
+
+        return stored(mixture, phases.shear), jnp.stack([1 - share.mean(), share.mean()])
+
+
+Geometry: TypeAlias = Labels | Shares | Particles
+
+
+def _normals(grid: Grid, shares: Float[Array, "phases *grid"]) -> tuple[Vector, Field]:
+    """The direction in which the shares change most, and whether there is one.
+
+    Slopes at a voxel's corners are squared before they are added, so that the two faces of a
+    thin layer do not cancel.
+    """
+    axes = grid.axes
+
+    def add_phase(total: Any, share: Field) -> tuple[Any, None]:
+        slopes = {axis: grid.slope(grid.wrapped(share, 1, 1), axis) for axis in axes}
+        return {(i, j): total[i, j] + slopes[i] * slopes[j] for i, j in total}, None
+
+    corners = jnp.zeros([side + 1 for side in grid.sides])
+    pairs = itertools.combinations_with_replacement(axes, 2)
+    at_corners = jax.lax.scan(add_phase, dict.fromkeys(pairs, corners), shares)[0]
+    moments = {key: grid.slope(field, None) for key, field in at_corners.items()}
+    trace = sum(moments[i, i] for i in axes)
+    scale = 1 / (trace + 1e-24)
+    rows = [[moments[pair(i, j)] * scale for j in axes] for i in axes]
+    diagonal = jnp.stack([rows[k][k] for k in range(len(axes))])
+    # Power iteration, from the axis that is nearest.
+    normal = [(diagonal.argmax(axis=0) == k).astype(float) for k in range(len(axes))]
+    for _ in range(3):
+        normal = [sum(map(jnp.multiply, row, normal)) for row in rows]
+    square = sum(part**2 for part in normal)
+    length = jnp.sqrt(jnp.where(square > 0, square, 1))
+    return {axis: part / length for axis, part in zip(axes, normal, strict=True)}, trace * scale
+
+
+def skeleton(shares: Float[np.ndarray, "phases *grid"], shear: Float[np.ndarray, " phases"]) -> int:
+    """The stiffest phase that, with the stiffer ones, joins all opposite faces of the cell."""
+    from scipy.ndimage import label
+
+    order, solid = np.argsort(-shear), np.zeros(shares.shape[1:])
+    softest = shear[shear > 0].min(initial=np.inf)
+    for phase in order:
+        if not shear[phase] > PORE_CONTRAST[0] * softest:
+            break
+        solid += shares[phase]
+        pieces = label(solid >= _JOINED)[0]
+        faces = (pieces.take([0, -1], axis).swapaxes(0, axis) for axis in range(pieces.ndim))
+        if all(np.intersect1d(*opposite).any() for opposite in faces):
+            break
+    return int(phase)

@@ -1,0 +1,153 @@
+"""A cell's displacements under each unit strain, its stiffness, and their derivatives.
+
+The displacements are solved once, as constants. They minimise the energy, so the stiffness's first
+derivatives need no other solve. Higher ones, and those of fields, solve the tangent problem.
+"""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxuq._core.arrays import Array
+from jaxuq._core.reversible import moving
+
+from ._equilibrium import Accuracy, Equilibrium, imbalance, surrounded
+from ._grid import VOIGT_PAIRS, Grid, Tensor, Vector, stored, uniform
+from ._medium import Medium
+from ._phases import Phases
+
+# Voxels in a slab whose strains, under all loads, stay in cache.
+_SLAB = 2048
+# A medium, and its mean strain in Voigt's order.
+Problem = tuple[Medium, Float[Array, "6"]]
+
+
+class Solution(NamedTuple):
+    """Constants, as far as derivatives go. Each displacement has a leading axis of six loads."""
+
+    displacement: Vector
+    softest: Float[Array, ""]
+    steps: Int[Array, ""]
+    converged: Bool[Array, ""]
+    phases: Phases
+    accuracy: Accuracy
+
+
+def equilibrate(grid: Grid, medium: Medium, phases: Phases, accuracy: Accuracy) -> Solution:
+    equilibrium = Equilibrium(grid, medium, phases, accuracy)
+    displacement: Vector = {}
+    status = (jnp.array(np.inf), jnp.zeros((), int), jnp.array(True))
+    for components, loads in _independent(grid):
+        pairs = [VOIGT_PAIRS[load] for load in loads]
+
+        def solve(
+            status: Any, load: Array, components: Any = components, pairs: Any = pairs
+        ) -> tuple[Any, Vector]:
+            softest, steps, converged = status
+            mean = uniform(jnp.where(converged, jnp.eye(6)[load], 0))
+            outcome = equilibrium.under_strain({p: mean[p] for p in pairs}, components, softest)
+            return (
+                jnp.minimum(softest, outcome.energy),
+                jnp.maximum(steps, outcome.steps),
+                converged & outcome.converged,
+            ), outcome.displacement
+
+        status, found = jax.lax.scan(solve, status, np.array(loads))
+        for i, fields in found.items():
+            displacement[i] = jnp.zeros((6, *grid.sides)).at[np.array(loads)].set(fields)
+    return Solution(displacement, *status, phases, accuracy)
+
+
+def _independent(grid: Grid) -> list[tuple[tuple[int, ...], list[int]]]:
+    """Components that move together, and the loads that move them; shears, the softest, first."""
+    loads = list(reversed(range(6)))
+    if len(grid.axes) != 2:
+        return [((0, 1, 2), loads)]
+    (flat,) = {0, 1, 2} - set(grid.axes)
+    out_of_plane = [load for load in loads if VOIGT_PAIRS[load].count(flat) == 1]
+    in_plane = [load for load in loads if load not in out_of_plane]
+    return [(grid.axes, in_plane), ((flat,), out_of_plane)]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def stiffness(grid: Grid, medium: Medium, solution: Solution) -> Float[Array, "6 6"]:
+    return _energies(grid, medium, solution.displacement)
+
+
+@functools.partial(stiffness.defjvp, symbolic_zeros=True)
+def _stiffness_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    medium, solution = primals
+    displacements = jax.lax.map(
+        lambda load: balanced(grid, (medium, load[0]), load[1], solution),
+        (jnp.eye(6), solution.displacement),
+    )
+    energies, moved, moves = moving(
+        lambda medium: _energies(grid, medium, displacements), medium, tangents[0]
+    )
+    return jax.jvp(energies, (moved,), (moves,))
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def balanced(grid: Grid, problem: Problem, displacement: Vector, solution: Solution) -> Vector:
+    """`displacement`, which solves the problem, with the derivative that keeps it a solution."""
+    return displacement
+
+
+@functools.partial(balanced.defjvp, symbolic_zeros=True)
+def _balanced_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Vector, Vector]:
+    problem, _, solution = primals
+    displacement, medium = balanced(grid, *primals), problem[0]
+
+    def forces(problem: Problem) -> Vector:
+        return imbalance(grid, surrounded(grid, problem[0]), displacement, uniform(problem[1]))[0]
+
+    def resistance(change: Vector) -> Vector:
+        return jax.tree.map(jnp.negative, imbalance(grid, surrounded(grid, medium), change)[0])
+
+    def yielding(_: Any, applied: Vector) -> Vector:
+        equilibrium = Equilibrium(grid, medium, solution.phases, solution.accuracy)
+        outcome = equilibrium.under_forces(applied, solution.softest)
+        return {
+            i: jnp.where(outcome.converged, u, jnp.nan) for i, u in outcome.displacement.items()
+        }
+
+    restricted, moved, moves = moving(forces, problem, tangents[0])
+    applied = jax.jvp(restricted, (moved,), (moves,))[1]
+    return displacement, jax.lax.custom_linear_solve(resistance, applied, yielding, symmetric=True)
+
+
+def strain_field(grid: Grid, displacement: Vector, mean: Float[Array, "6"]) -> Tensor:
+    padded = {i: grid.wrapped(field, 0, 1) for i, field in displacement.items()}
+    strain = grid.strain(padded, uniform(mean))
+    return {pair: jnp.broadcast_to(part, grid.sides) for pair, part in strain.items()}
+
+
+def _energies(grid: Grid, medium: Medium, displacements: Vector) -> Float[Array, "6 6"]:
+    """Mean products of stress and strain. Their error is the square of the displacements'."""
+    length, plane = grid.sides[0], math.prod(grid.sides[1:])
+    depth = max(d for d in range(1, max(_SLAB // plane, 1) + 1) if length % d == 0)
+    mean = uniform(np.eye(6).reshape(6, 6, *[1] * len(grid.sides)))
+    padded = jax.vmap(lambda fields: {i: grid.wrapped(u, 0, 1) for i, u in fields.items()})(
+        displacements
+    )
+
+    @jax.checkpoint
+    def slab(arguments: tuple[Array, Medium]) -> Float[Array, "6 6"]:
+        start, part = arguments
+        nodes = {i: jax.lax.dynamic_slice_in_dim(u, start, depth + 1, 1) for i, u in padded.items()}
+
+        def strains() -> Tensor:
+            return {
+                pair: jnp.broadcast_to(strain, (6, depth, *grid.sides[1:])).reshape(6, -1)
+                for pair, strain in grid.strain(nodes, mean).items()
+            }
+
+        return part.works(stored(strains, part.shear))
+
+    slabs = jax.tree.map(lambda field: field.reshape(-1, 1, depth * plane), medium)
+    return jax.lax.map(slab, (np.arange(0, length, depth), slabs)).sum(axis=0) / grid.size
