@@ -19,8 +19,9 @@ from ._spectral import uniform_solver
 
 # How far single precision can lower the squared residual in one pass.
 _PASS_GAIN = 1e-10
-# Laminates and other cells of a closed form converge within these, so there is no haste.
-_FIRST_STEPS = 12
+# The tolerance is squared for so many steps, within which laminates and their like are exact, or
+# for so many times voxels, which take no time to speak of.
+_FIRST_STEPS, _FIRST_WORK = 12, 2**18
 # A phase this much softer than the cell counts as a pore, and a load this much stiffer than the
 # softest is held to its own energy.
 _NEGLIGIBLE = 1e-3
@@ -117,6 +118,7 @@ class Equilibrium:
     ) -> Outcome:
         """`scales(energy)` gives what the error is relative to, and the cell's stiffness."""
         tolerance, max_steps = self.accuracy
+        first_steps = jnp.minimum(max(_FIRST_STEPS, _FIRST_WORK // self.grid.size), max_steps // 2)
 
         def one_pass(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
             last, credit = state
@@ -137,7 +139,7 @@ class Equilibrium:
                 lowered = now.energy - length * square * to_energy
                 scale, stiffness = scales(lowered)
                 eigenvalue = jnp.maximum(self.least_eigenvalue, _NEGLIGIBLE * stiffness / self.unit)
-                aim = tolerance ** jnp.where(now.count < _FIRST_STEPS, 2, 1)
+                aim = tolerance ** jnp.where(now.count < first_steps, 2, 1)
                 return _Steps(
                     _plus(now.change, length, direction),
                     _plus(now.residual, length, pushed),

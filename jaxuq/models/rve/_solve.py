@@ -147,8 +147,9 @@ def _stiffness(grid: Grid, medium: Medium, solution: Solution) -> Stiffness:
 @_for_grid
 def _fields(grid: Grid, medium: Medium, mean: Float[Array, "6"], solution: Solution) -> Fields:
     weights = jax.lax.stop_gradient(mean) * jnp.where(solution.converged, 1, np.nan)
-    combined = {i: jnp.tensordot(weights, u, 1) for i, u in solution.displacement.items()}
-    strain = strain_field(grid, balanced(grid, (medium, mean), combined, solution), mean)
+    combined = {i: jnp.tensordot(weights, u, 1)[None] for i, u in solution.displacement.items()}
+    combined = balanced(grid, (medium, mean[None]), combined, solution)
+    strain = strain_field(grid, {i: u[0] for i, u in combined.items()}, mean)
     stress = medium.stress(strain, VOIGT_PAIRS)
     return Fields(
         jnp.stack([strain[i, j] * (1 + (i != j)) for i, j in VOIGT_PAIRS], axis=-1),

@@ -23,8 +23,8 @@ from ._phases import Phases
 
 # Voxels in a slab whose strains, under all loads, stay in cache.
 _SLAB = 2048
-# A medium, and its mean strain in Voigt's order.
-Problem = tuple[Medium, Float[Array, "6"]]
+# A medium, and its mean strains in Voigt's order.
+Problem = tuple[Medium, Float[Array, "loads 6"]]
 
 
 class Solution(NamedTuple):
@@ -82,10 +82,7 @@ def stiffness(grid: Grid, medium: Medium, solution: Solution) -> Float[Array, "6
 @functools.partial(stiffness.defjvp, symbolic_zeros=True)
 def _stiffness_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Array]:
     medium, solution = primals
-    displacements = jax.lax.map(
-        lambda load: balanced(grid, (medium, load[0]), load[1], solution),
-        (jnp.eye(6), solution.displacement),
-    )
+    displacements = balanced(grid, (medium, jnp.eye(6)), solution.displacement, solution)
     energies, moved, moves = moving(
         lambda medium: _energies(grid, medium, displacements), medium, tangents[0]
     )
@@ -93,32 +90,40 @@ def _stiffness_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Ar
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def balanced(grid: Grid, problem: Problem, displacement: Vector, solution: Solution) -> Vector:
-    """`displacement`, which solves the problem, with the derivative that keeps it a solution."""
-    return displacement
+def balanced(grid: Grid, problem: Problem, displacements: Vector, solution: Solution) -> Vector:
+    """`displacements`, one for each load, with the derivative that keeps them in equilibrium."""
+    # JAX drops a custom rule when it takes the gradient of a scan. Should that result be
+    # differentiated again, this zero makes it NaN and not merely wrong.
+    corner = problem[0].shear.ravel()[0]
+    return {i: u + jnp.sqrt(corner - corner) for i, u in displacements.items()}
 
 
 @functools.partial(balanced.defjvp, symbolic_zeros=True)
 def _balanced_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Vector, Vector]:
     problem, _, solution = primals
-    displacement, medium = balanced(grid, *primals), problem[0]
+    displacements, medium = balanced(grid, *primals), problem[0]
 
     def forces(problem: Problem) -> Vector:
-        return imbalance(grid, surrounded(grid, problem[0]), displacement, uniform(problem[1]))[0]
+        around = surrounded(grid, problem[0])
+        return jax.lax.map(
+            lambda load: imbalance(grid, around, load[0], uniform(load[1]))[0],
+            (displacements, problem[1]),
+        )
 
-    def resistance(change: Vector) -> Vector:
-        return jax.tree.map(jnp.negative, imbalance(grid, surrounded(grid, medium), change)[0])
+    def resistance(changes: Vector) -> Vector:
+        around = surrounded(grid, medium)
+        pushes = jax.lax.map(lambda change: imbalance(grid, around, change)[0], changes)
+        return jax.tree.map(jnp.negative, pushes)
 
     def yielding(_: Any, applied: Vector) -> Vector:
         equilibrium = Equilibrium(grid, medium, solution.phases, solution.accuracy)
-        outcome = equilibrium.under_forces(applied, solution.softest)
-        return {
-            i: jnp.where(outcome.converged, u, jnp.nan) for i, u in outcome.displacement.items()
-        }
+        found = jax.lax.map(lambda one: equilibrium.under_forces(one, solution.softest), applied)
+        validity = jnp.where(found.converged.all(), 1, np.nan)
+        return {i: u * validity for i, u in found.displacement.items()}
 
     restricted, moved, moves = moving(forces, problem, tangents[0])
     applied = jax.jvp(restricted, (moved,), (moves,))[1]
-    return displacement, jax.lax.custom_linear_solve(resistance, applied, yielding, symmetric=True)
+    return displacements, jax.lax.custom_linear_solve(resistance, applied, yielding, symmetric=True)
 
 
 def strain_field(grid: Grid, displacement: Vector, mean: Float[Array, "6"]) -> Tensor:
