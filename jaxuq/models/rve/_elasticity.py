@@ -54,10 +54,12 @@ class Elasticity(Result):
 
     @property
     def poisson(self) -> Scalar:
-        c, shear = self.averaged, self.shear
-        # The modulus for stretching x and y alike, with z free to contract.
-        biaxial = c[:2, :2].mean() - c[0, 2] ** 2 / (c[2, 2] + _TINY)
-        return (biaxial - shear) / (biaxial + shear + _TINY)
+        c, bulk, shear = self.stiffness, self.bulk, self.shear
+        if not self.planar:
+            return (3 * bulk - 2 * shear) / (6 * bulk + 2 * shear + _TINY)
+        # With z free to contract.
+        bulk = bulk - c[:2, 2].mean() ** 2 / (c[2, 2] + _TINY)
+        return (bulk - shear) / (bulk + shear + _TINY)
 
     @property
     def compliance(self) -> Stiffness:

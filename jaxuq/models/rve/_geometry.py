@@ -13,7 +13,7 @@ from jaxuq._core.arrays import Array
 
 from ._grid import Grid, Vector, pair, stored
 from ._medium import Field, Medium
-from ._mixing import PORE_CONTRAST, around_spheres, mixed
+from ._mixing import IMAGE_PORES, PACKING_PORES, around_spheres, mixed
 from ._phases import PerPhase, Phases
 from ._voxels import voxelise
 
@@ -43,7 +43,9 @@ class Shares(NamedTuple):
     def medium(self, grid: Grid, phases: Phases) -> tuple[Medium, PerPhase]:
         normal, oriented = stored(lambda: _normals(grid, self.shares), phases.shear)
         medium = stored(
-            lambda: mixed(self.shares, normal, phases, phases.shear[self.skeleton], oriented),
+            lambda: mixed(
+                self.shares, normal, phases, phases.shear[self.skeleton], IMAGE_PORES, oriented
+            ),
             phases.shear,
         )
         return medium, self.shares.reshape(phases.count, -1).mean(axis=1)
@@ -60,7 +62,9 @@ class Particles(NamedTuple):
         share, normal = voxelise(grid, *self)
 
         def mixture() -> Medium:
-            medium = mixed(jnp.stack([1 - share, share]), normal, phases, phases.shear[0])
+            medium = mixed(
+                jnp.stack([1 - share, share]), normal, phases, phases.shear[0], PACKING_PORES
+            )
             if len(grid.axes) == 2:
                 return medium
             radius = (self.radii**3).sum() / ((self.radii**2).sum() + 1e-18)
@@ -110,7 +114,7 @@ def skeleton(shares: Float[np.ndarray, "phases *grid"], shear: Float[np.ndarray,
     order, solid = np.argsort(-shear), np.zeros(shares.shape[1:])
     softest = shear[shear > 0].min(initial=np.inf)
     for phase in order:
-        if not shear[phase] > PORE_CONTRAST[0] * softest:
+        if not shear[phase] > IMAGE_PORES[0] * softest:
             break
         solid += shares[phase]
         pieces = label(solid >= _JOINED)[0]

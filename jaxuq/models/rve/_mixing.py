@@ -16,8 +16,9 @@ from ._grid import Vector
 from ._medium import Field, Layers, Medium
 from ._phases import PerPhase, Phases
 
-# Between these ratios of shear moduli, a phase in a stiffer skeleton turns into a pore.
-PORE_CONTRAST = (50.0, 200.0)
+# Between these ratios of shear moduli, a phase in a stiffer skeleton turns into a pore. An image's
+# skeleton may be only particles that touch, so there it takes more.
+PACKING_PORES, IMAGE_PORES = (1.0, 100.0), (50.0, 200.0)
 
 
 def mixed(
@@ -25,6 +26,7 @@ def mixed(
     normal: Vector,
     phases: Phases,
     skeleton: Scalar,
+    pores: tuple[float, float],
     oriented: Field | None = None,
 ) -> Medium:
     """`skeleton` is the shear modulus of the stiffest solid that spans the cell.
@@ -41,7 +43,7 @@ def mixed(
 
     solid = phases.shear > 0
     lame, shear = jnp.where(solid, phases.lame, 1), jnp.where(solid, phases.shear, 1)
-    low, high = PORE_CONTRAST
+    low, high = pores
     way = jnp.log(jnp.clip(skeleton / shear, low, high) / low) / jnp.log(high / low)
     hollow = jnp.where(solid, way**2 * (3 - 2 * way), 1)
     layered = total(1 - hollow)

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, Scalar, as_floats, backend, first_bad_row, is_traced
+from jaxuq._core.arrays import Array, Scalar, as_floats, backend, first_bad_row, is_traced, known
 from jaxuq._core.errors import InputError
 
 from ._periodic import closest, least_spacing, wrapped
@@ -22,7 +22,7 @@ class Packing(eqx.Module):
 
     `centres` has a row of two or three coordinates a particle, which are wrapped into the cell.
     `radius` is one number, or one a particle. `cell` is the side lengths, or one for all; the
-    default is 1. Centres and radii may be traced, and are then not checked.
+    default is 1. Under jit and vmap, particles that overlap get NaN radii.
     """
 
     centres: Float[Array, "count d"]
@@ -34,8 +34,12 @@ class Packing(eqx.Module):
         self.cell = _checked_cell(cell, centres.shape[1])
         self.centres = wrapped(centres, np.array(self.cell))
         self.radii = _checked_radii(radius, len(centres))
-        if not is_traced(self.centres, self.radii):
-            _refuse_overlap(self.centres, self.radii, self.cell)
+        if (seen := known((self.centres, self.radii))) is not None:
+            _refuse_overlap(*map(np.asarray, seen), self.cell)
+        else:
+            room = least_spacing(self.centres, self.radii, np.array(self.cell))
+            valid = (room >= TOUCHING) & (self.radii >= 0).all()
+            self.radii = self.radii * backend(valid).where(valid, 1.0, np.nan)
 
     @property
     def dimension(self) -> int:
@@ -60,8 +64,8 @@ class Packing(eqx.Module):
     def with_fraction(self, fraction: Scalar) -> "Packing":
         """The same centres, with the radii scaled to fill `fraction`; for jit, vmap and grad.
 
-        A fraction that is negative or makes particles overlap is refused, or gives NaN radii if
-        anything is traced. Radii that are all zero grow alike.
+        A fraction that is negative or makes particles overlap is refused, or gives NaN radii under
+        jit and vmap. Radii that are all zero grow alike.
         """
         fraction = checked_fraction(fraction)
         sizes = self.radii + (self.radii.max() == 0)
@@ -69,10 +73,10 @@ class Packing(eqx.Module):
         scale = (fraction / filled) ** (1 / self.dimension)
         room = least_spacing(self.centres, sizes, np.array(self.cell))
         fits = scale * TOUCHING <= room
-        if not is_traced(self, fraction) and not fits:
+        if (seen := known((fraction, filled))) is not None and not is_traced(fits) and not fits:
             raise InputError(
-                f"fraction {fraction:.6g} would make particles overlap: these centres take at "
-                f"most {rounded_down(filled * room**self.dimension)}."
+                f"fraction {seen[0]:.6g} would make particles overlap: these centres take at "
+                f"most {rounded_down(seen[1] * room**self.dimension)}."
             )
         # A product, so that derivatives are NaN too.
         radii = sizes * scale * backend(fits).where(fits, 1.0, np.nan)
@@ -104,13 +108,11 @@ def checked_fraction(fraction: Any) -> Scalar:
     value = as_floats("fraction", fraction)
     if value.ndim:
         raise InputError(f"fraction must be one number, not an array of shape {value.shape}.")
-    if is_traced(value):
-        return value
-    if not 0 <= value < 1:
+    if (seen := known(value)) is not None and not 0 <= seen < 1:
         raise InputError(
-            f"fraction must be at least 0 and below 1, such as 0.45 for 45 %, not {value}."
+            f"fraction must be at least 0 and below 1, such as 0.45 for 45 %, not {seen}."
         )
-    return float(value)
+    return value if is_traced(value) else float(value)
 
 
 def _checked_centres(centres: Any) -> Float[Array, "count d"]:
@@ -120,8 +122,8 @@ def _checked_centres(centres: Any) -> Float[Array, "count d"]:
             "centres must have shape (count, 2) or (count, 3), with a row for each of at least "
             f"one particle, not {centres.shape}."
         )
-    if not is_traced(centres) and (bad := first_bad_row(centres)):
-        raise InputError(f"centres must be finite, but row {bad[0]} is {centres[bad[0]]}.")
+    if (seen := known(centres)) is not None and (bad := first_bad_row(np.asarray(seen))):
+        raise InputError(f"centres must be finite, but row {bad[0]} is {seen[bad[0]]}.")
     return centres
 
 
@@ -132,9 +134,9 @@ def _checked_radii(radius: Any, count: int) -> Float[Array, " count"]:
             f"radius must be one number or {count}, one a particle, not shape {radius.shape}."
         )
     radii = radius * np.ones(count)
-    if not is_traced(radii) and (bad := ~(np.isfinite(radii) & (radii >= 0))).any():
+    if (seen := known(radii)) is not None and (bad := ~(np.isfinite(seen) & (seen >= 0))).any():
         raise InputError(
-            f"radius must be finite and at least 0, but is {radii[bad][0]} for particle "
+            f"radius must be finite and at least 0, but is {seen[bad][0]} for particle "
             f"{bad.argmax()}."
         )
     return radii

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxuq._core.arrays import Array, Scalar, backend, is_traced
+from jaxuq._core.arrays import Array, Scalar, backend, known
 
 Points = Float[np.ndarray, "count d"]
 Sides = Float[np.ndarray, " d"] | float
@@ -80,8 +80,8 @@ def least_spacing(
     centres: Float[Array, "count d"], radii: Float[Array, " count"], sides: Sides
 ) -> Scalar:
     """`closest(...).spacing` of values that may be traced, where it compares all pairs by rows."""
-    if not is_traced(centres, radii):
-        return closest(np.asarray(centres), np.asarray(radii), sides).spacing
+    if (values := known((centres, radii))) is not None:
+        return closest(*map(np.asarray, values), sides).spacing
     centres, radii = jax.lax.stop_gradient((jnp.asarray(centres), jnp.asarray(radii)))
     indices = jnp.arange(len(radii))
 

@@ -113,7 +113,8 @@ def solve(
         raise ModelFailure(
             f"The solver did not reach a tolerance of {tolerance:g} in {max_steps:,} steps. Raise "
             "max_steps or tolerance, or lower the contrast: 10,000 times the matrix's modulus is "
-            "as good as rigid, and a Poisson ratio of 0.4999 as good as incompressible."
+            "as good as rigid, and a Poisson ratio of 0.4999 as good as incompressible. Struts one "
+            "voxel thick converge slowly too, and need a higher resolution."
         )
     found = _plain(_stiffness(grid, medium, solution))
     return Homogenized(found, _plain(fractions), grid, medium, solution, planar=grid.shape[2] == 1)
