@@ -18,6 +18,7 @@ from . import (
     pce,
     quadrature,
     reduction,
+    rve,
     sensitivity,
     stochastic,
     tables,
@@ -39,6 +40,7 @@ GROUPS = (
     | tables.GROUPS
     | reduction.GROUPS
     | copulas.GROUPS
+    | rve.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
@@ -61,6 +63,7 @@ packages = ", ".join(
         "emcee",
         "dynesty",
         "pyvinecopulib",
+        "muGrid",
     )
 )
 print(f"{platform.machine()}, {os.cpu_count()} cores, {jax.devices()[0].device_kind}; {packages}")

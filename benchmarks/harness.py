@@ -2,6 +2,8 @@
 
 import os
 import statistics
+import subprocess
+import sys
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -78,3 +80,11 @@ def comparison_header(measure="Error"):
 def compare(case, ours, error, peer, theirs, peer_error):
     ratios = f"{theirs.first / ours.first:.1f}x", f"{theirs.warm / ours.warm:.1f}x"
     row(case, ours.first, ours.warm, error, peer, theirs.warm, peer_error, *ratios)
+
+
+def in_new_process(script):
+    """The numbers that a script prints, and then its peak memory in GB (Linux only)."""
+    peak = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+    printed = subprocess.check_output([sys.executable, "-c", f"{script}\n{peak}"])
+    *numbers, kilobytes = map(float, printed.split())
+    return *numbers, kilobytes * 1024 / 1e9

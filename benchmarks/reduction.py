@@ -1,8 +1,6 @@
 """`DRSM()` on the talk's problems, and beside its peers on others."""
 
 import functools
-import subprocess
-import sys
 import warnings
 
 import numpy as np
@@ -10,7 +8,7 @@ import numpy as np
 import jaxuq as uq
 from jaxuq import models, reductions
 
-from .harness import clocked, header, relative_error, row, timed
+from .harness import clocked, header, in_new_process, relative_error, row, timed
 
 _NEW = 1000
 
@@ -67,10 +65,9 @@ def _peak_memory():
     script = (
         "import jaxuq as uq; plate = uq.models.HeatDiffusion();"
         "k = plate.conductivity(uq.sample(plate.inputs, 300, key=0));"
-        "uq.fit(uq.DRSM(), None, k, plate.response(k));"
-        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+        "uq.fit(uq.DRSM(), None, k, plate.response(k))"
     )
-    return int(subprocess.check_output([sys.executable, "-c", script])) * 1024 / 1e9
+    return in_new_process(script)[0]
 
 
 def talk():

@@ -35,17 +35,16 @@ def lame(young, poisson):
     return 2 * shear * poisson / (1 - 2 * poisson), shear
 
 
-def fans(labels, young, poisson, element="HEX8R", tolerance=1e-2, processes=2, mpi=False):
+def fans(labels, young, poisson, element="HEX8R", tolerance=1e-2, processes=2):
     """FANS 0.6.2 on cubic voxels with axes x, y, z. A 2D image is taken as constant along z.
 
-    The processes share out the six load cases, or with `mpi` the grid. `tolerance` is on the
+    The processes share out the six load cases, which needs no messages. `tolerance` is on the
     L1 norm of the residual, relative to about that of a first one.
     """
     program = shutil.which("FANS")
     if program is None:
         raise FileNotFoundError("FANS is not on PATH: install conda-forge's fans=0.6.2.")
-    launcher = [str(Path(program).with_name("mpiexec")), "-n", str(processes)] if mpi else []
-    shares = np.array_split(np.eye(6), 1 if mpi else min(processes, 6))
+    shares = np.array_split(np.eye(6), min(processes, 6))
     labels = np.atleast_3d(labels)
     # FANS fails with an odd number of voxels along z, and two periods give the same answer.
     labels = np.tile(labels, 1 + labels.shape[2] % 2)
@@ -68,7 +67,7 @@ def fans(labels, young, poisson, element="HEX8R", tolerance=1e-2, processes=2, m
     }
     with ThreadPoolExecutor(len(shares)) as pool:
         stresses, starts, ends, logs = zip(
-            *pool.map(lambda share: _run([*launcher, program], labels, problem, share), shares),
+            *pool.map(lambda share: _run(program, labels, problem, share), shares),
             strict=True,
         )
     steps = [int(step) for log in logs for step in re.findall(r"^it +(\d+)", log, re.MULTILINE)]
@@ -85,7 +84,7 @@ def fans(labels, young, poisson, element="HEX8R", tolerance=1e-2, processes=2, m
     )
 
 
-def _run(command, labels, problem, strains):
+def _run(program, labels, problem, strains):
     """One run of FANS: the mean stresses, when it started and ended, and what it printed."""
     import h5py
 
@@ -100,7 +99,7 @@ def _run(command, labels, problem, strains):
         Path(folder, "problem.json").write_text(json.dumps(problem))
         start = time.perf_counter()
         done = subprocess.run(
-            [*command, "problem.json", "results.h5"],
+            [program, "problem.json", "results.h5"],
             cwd=folder,
             env=environment,
             capture_output=True,

@@ -85,9 +85,7 @@ def scatter(study: Study, fractions: Any) -> np.ndarray:
 def report(study: Study, measured: pd.DataFrame | None) -> None:
     paper, chaos = PAPER[study.dimension], study.chaos
     r2 = uq.validate(chaos, study.x_new, study.y_new).r2
-    print(
-        f"\n{study.dimension}D cells\n\nR² on {VALIDATION} new runs: {r2:.5f} (paper: {paper['r2']})"
-    )
+    print(f"\n{study.dimension}D cells\n\nR² on new runs: {r2:.5f} (paper: {paper['r2']})")
     indices = uq.sobol(chaos, INPUTS)
     columns = {"first-order": indices.first, "total": indices.total, "paper": paper["sobol"]}
     print("\nSobol indices\n" + pd.DataFrame(columns, INPUTS.names).round(4).to_string())
@@ -105,7 +103,7 @@ def report(study: Study, measured: pd.DataFrame | None) -> None:
     print(pd.DataFrame(rows, dtype=float).round(4).to_string())
 
     if measured is not None:
-        predicted = chaos.fix(**MATERIALS)(measured[["volume_fraction"]].to_numpy())
+        predicted = study.kriging.fix(**MATERIALS)(measured[["volume_fraction"]].to_numpy())
         table = measured.assign(model=predicted, ratio=predicted / measured["E_GPa"])
         print("\nMeasurements\n" + table.round(3).to_string(index=False))
 

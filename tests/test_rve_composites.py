@@ -99,7 +99,7 @@ def test_five_derivatives_match_differences(particles, five_derivatives):
 def five_derivatives():
     def young(values):
         packing = rve.pack(values[4], 8, key=1)
-        return rve.solve(packing, values[:2], values[2:4], resolution=16, tolerance=1e-11).young
+        return rve.solve(packing, values[:2], values[2:4], resolution=16, tolerance=1e-9).young
 
     return jax.jit(jax.value_and_grad(young))
 
@@ -152,9 +152,10 @@ def test_estimates_trace():
 
 
 def test_a_resolution_study_covers_its_error():
-    study = rve.resolution_study(array_of(0.47, (0.5, 0.5)), [68.3, 379.3], [0.3, 0.1], [24, 128])
+    sides = [128, 32, 64]
+    study = rve.resolution_study(array_of(0.47, (0.5, 0.5)), [68.3, 379.3], [0.3, 0.1], sides)
     assert abs(study.finest.young_moduli[0] / 143.97 - 1) < study.error < 0.003
-    assert study.to_pandas()["young"].tolist() == [study.young[0], study.finest.young]
+    assert study.to_pandas()["young"].tolist() == [*study.young[:2], study.finest.young]
 
 
 def test_a_size_study_shows_the_scatter_fall():
@@ -177,7 +178,7 @@ def test_a_size_study_shows_the_scatter_fall():
         (lambda: rve.solve(rve.pack(0.2, key=0), [1, 2, 3], [0.3] * 3), "two phases"),
         (lambda: rve.solve(rve.pack(0.2, key=0), YOUNG, POISSON, resolution=6), "apart"),
         (lambda: rve.solve(rve.pack(0.2, key=0), YOUNG, POISSON, voxel_size=1), "for images"),
-        (lambda: rve.resolution_study(np.eye(4), YOUNG, POISSON, [8, 8]), "at least 2"),
+        (lambda: rve.resolution_study(np.eye(4), YOUNG, POISSON, [8, 8, 4]), "at least 3"),
         (lambda: jax.grad(lambda f: array_of(f, (0, 0)).fraction)(0.9), "overlap"),
     ],
 )

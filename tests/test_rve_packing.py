@@ -152,19 +152,20 @@ def test_with_fraction_traces():
     expected = pack(0.4, key=0).radii[0]
     for slope in jax.grad(radius, 1), jax.jit(jax.grad(radius, 1)):
         assert slope(packing, 0.4) == pytest.approx(expected / (3 * 0.4))
-        assert np.isnan(slope(packing, 0.6))
+    assert np.isnan(slope(packing, 0.6))
     batch = jax.vmap(packing.with_fraction)(np.array([0, 0.4, 0.6, -0.1]))
     np.testing.assert_allclose(batch.fraction, [0, 0.4, np.nan, np.nan])
     assert "Packing" in repr(batch)
     assert radius(packing.with_fraction(0), 0.4) == pytest.approx(expected)
 
 
-def test_traced_particles_are_not_checked():
+def test_traced_particles_that_overlap_are_nan():
     def fraction(centres, radius):
         return Packing(centres, radius).fraction
 
-    slope = jax.jit(jax.grad(fraction, 1))(np.zeros((2, 2)), 0.1)
-    assert slope == pytest.approx(4 * np.pi * 0.1)
+    slope = jax.jit(jax.grad(fraction, 1))
+    assert slope(np.eye(2) / 2, 0.1) == pytest.approx(4 * np.pi * 0.1)
+    assert np.isnan(slope(np.zeros((2, 2)), 0.1))
 
 
 @pytest.mark.parametrize(

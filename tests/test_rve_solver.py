@@ -258,7 +258,7 @@ def test_a_solve_that_does_not_converge_is_an_error_under_grad_too():
         return rve.solve(random_labels(2), [matrix, 76.0], POISSON, max_steps=4).young
 
     for function in young, jax.grad(young):
-        with pytest.raises(uq.ModelFailure, match="did not reach a tolerance of 1e-06 in 4 steps"):
+        with pytest.raises(uq.ModelFailure, match="did not reach a tolerance of 1e-05 in 4 steps"):
             function(3.0)
 
 

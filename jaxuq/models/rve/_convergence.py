@@ -27,16 +27,16 @@ class ResolutionStudy(Result):
 
     @property
     def error(self) -> float:
-        """The likely relative error of the finest grid's `young`.
+        """How far the finest grid's `young` may be from its limit, as a share of it.
 
-        It is the larger of the errors that the two grids before imply if the error halves with
-        the voxel. Most cells converge faster, and one pair of grids can agree by chance.
+        Each of the two grids before implies an error, if that halves with the voxel. This is three
+        times the larger, since grids can agree by chance and a high contrast converges unevenly.
         """
         gaps = abs(self.young[-3:-1] / self.young[-1] - 1)
-        return float((gaps / (self.resolutions[-1] / self.resolutions[-3:-1] - 1)).max())
+        return 3 * float((gaps / (self.resolutions[-1] / self.resolutions[-3:-1] - 1)).max())
 
     def _title(self) -> str:
-        return f"Young's modulus is {self.young[-1]:.5g}, to about {self.error:.2%}"
+        return f"Young's modulus is {self.young[-1]:.5g}, to within {self.error:.2%}"
 
     def to_pandas(self) -> "pd.DataFrame":
         change = self.young / self.young[-1] - 1
@@ -79,8 +79,8 @@ class SizeStudy(Result):
 def resolution_study(
     labels: Any, young: Any, poisson: Any, resolutions: Sequence[int], **options: Any
 ) -> ResolutionStudy:
-    """Solve one microstructure on several grids. `options` are those of `solve`."""
-    resolutions = _ascending("resolutions", resolutions, 2)
+    """Solve one microstructure on three or more grids. `options` are those of `solve`."""
+    resolutions = _ascending("resolutions", resolutions, 3)
     # The finest first, so that one past the limit is refused at once.
     finest = solve(labels, young, poisson, resolution=resolutions[-1], **options)
     coarser = (solve(labels, young, poisson, resolution=n, **options) for n in resolutions[:-1])

@@ -42,11 +42,9 @@ class Shares(NamedTuple):
 
     def medium(self, grid: Grid, phases: Phases) -> tuple[Medium, PerPhase]:
         normal, oriented = stored(lambda: _normals(grid, self.shares), phases.shear)
+        frame = phases.shear[self.skeleton]
         medium = stored(
-            lambda: mixed(
-                self.shares, normal, phases, phases.shear[self.skeleton], IMAGE_PORES, oriented
-            ),
-            phases.shear,
+            lambda: mixed(self.shares, normal, phases, frame, IMAGE_PORES, oriented), phases.shear
         )
         return medium, self.shares.reshape(phases.count, -1).mean(axis=1)
 

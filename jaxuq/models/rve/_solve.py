@@ -85,7 +85,7 @@ def solve(
     *,
     resolution: Any = None,
     voxel_size: Any = None,
-    tolerance: float = 1e-6,
+    tolerance: float = 1e-5,
     max_steps: int = 5000,
 ) -> Homogenized:
     """Linear elasticity in a periodic cell, under each of the six mean strains.
@@ -96,7 +96,7 @@ def solve(
 
     `resolution` is the number of voxels along the longest side, or along each. An image is
     averaged or repeated to it. `voxel_size` gives an image's sides where its voxels are not cubes.
-    `tolerance` bounds the relative error of the stiffness on that grid.
+    `tolerance` is for the relative error of the stiffness on that grid.
 
     It works under jit, vmap and grad, to any order, for the moduli, the shares and a packing's
     fraction, radii and centres. Under jit and vmap, what would be an error gives NaN.
