@@ -1,14 +1,11 @@
 """Figures that need no peer."""
 
-import subprocess
-import sys
-
 import numpy as np
 
 import jaxuq as uq
 from jaxuq import models
 
-from .harness import header, row
+from .harness import header, in_new_process, row
 from .problems import UNTUNED, problem_of
 
 
@@ -80,18 +77,15 @@ x = uq.sample(problem.inputs, 500, key=0)
 model = uq.fit(uq.PCE(3, solver="ols"), problem.inputs, x, problem(x))
 start = time.perf_counter()
 uq.propagate(model, problem.inputs, 10**8, key=0, quantiles=[0.5, 0.999], thresholds=[250])
-peak = open("/proc/self/status").read().split("VmHWM:")[1].split()[0]
-print(len(model.indices), time.perf_counter() - start, peak)
+print(len(model.indices), time.perf_counter() - start)
 """
 
 
 def memory():
     """1e8 samples with two quantiles and a threshold, in a new process (Linux only)."""
-    terms, seconds, kilobytes = subprocess.check_output(
-        [sys.executable, "-c", _LARGE_RUN], text=True
-    ).split()
+    terms, seconds, gigabytes = in_new_process(_LARGE_RUN)
     header("Terms", "Seconds", "Peak memory of the process, MB")
-    row(terms, float(seconds), float(kilobytes) / 1024)
+    row(int(terms), seconds, gigabytes * 1e9 / 2**20)
 
 
 GROUPS = {"ishigami": ishigami, "honesty": honesty, "memory": memory}

@@ -78,9 +78,10 @@ def test_random_spheres_match_finer_solutions(fraction, spacing, expected):
 def test_particles_of_any_size_keep_their_volume():
     centres = [[0.5, 0.5, 0.5], [0.0, 0.0, 0.0], [0.0, 0.5, 0.0]]
     for packing in rve.Packing(centres, [0.5, 0.3, 0.0]), rve.Packing(centres, 0.0):
-        cell = rve.solve(packing, YOUNG, POISSON, resolution=24)
-        assert_allclose(cell.fractions[1], packing.fraction, rtol=2e-4)
-    assert_allclose([cell.young, cell.poisson], [3.0, 0.4])
+        # With equal shear moduli, Hill's result depends on the volume alone.
+        cell = rve.solve(packing, [2.0, 2.5], [0.0, 0.25], resolution=24)
+        axial = 1 / ((1 - packing.fraction) / 2 + packing.fraction / 3)
+        assert_allclose(cell.stiffness[0, 0], axial, rtol=1e-4)
 
 
 @pytest.mark.parametrize("particles", [76.0, 0.0])

@@ -26,6 +26,14 @@ def moving(
     return restricted, {place: leaves[place] for place in moves}, moves
 
 
+def jvp_by_jacobian(function: Callable[[Any], Any], primal: Any, tangent: Any) -> tuple[Any, Any]:
+    """`jax.jvp`, whose transpose is then only a product with the Jacobian."""
+    start, unravel = ravel_pytree(primal)
+    jacobian, value = jax.jacfwd(lambda flat: (function(unravel(flat)),) * 2, has_aux=True)(start)
+    direction = ravel_pytree(tangent)[0]
+    return value, jax.tree.map(lambda slopes: jnp.tensordot(slopes, direction, 1), jacobian)
+
+
 def reversible(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`function` of a pytree of floats, differentiated through its whole Jacobian.
 
@@ -33,12 +41,7 @@ def reversible(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """
 
     def rule(primals: tuple[Any], tangents: tuple[Any]) -> tuple[Any, Any]:
-        restricted, moved, moves = moving(function, primals[0], tangents[0])
-        start, unravel = ravel_pytree(moved)
-        twice = jax.jacfwd(lambda flat: (restricted(unravel(flat)),) * 2, has_aux=True)
-        jacobian, value = twice(start)
-        direction = ravel_pytree(moves)[0]
-        return value, jax.tree.map(lambda slopes: jnp.tensordot(slopes, direction, 1), jacobian)
+        return jvp_by_jacobian(*moving(function, primals[0], tangents[0]))
 
     wrapped = jax.custom_jvp(function)
     wrapped.defjvp(rule, symbolic_zeros=True)

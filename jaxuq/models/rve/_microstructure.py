@@ -54,9 +54,9 @@ def _packing_on_grid(packing: Packing, resolution: Any) -> tuple[Grid, Particles
         )
     grid = _grid(shape, cell)
     unit = cell[0] / shape[0] / grid.spacing[0]
-    centres, radii = packing.centres / unit, packing.radii / unit
-    find = functools.partial(nearest_two, grid)
-    return grid, Particles(centres, radii, on_host(find, (2, *grid.sides), centres, radii))
+    centres, find = packing.centres / unit, functools.partial(nearest_two, grid)
+    owners = on_host(find, (2, *grid.sides), centres, packing.radii / unit)
+    return grid, Particles(centres, packing.sizes, packing.scale / unit, owners)
 
 
 def _image_on_grid(

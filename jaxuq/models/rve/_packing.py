@@ -26,20 +26,29 @@ class Packing(eqx.Module):
     """
 
     centres: Float[Array, "count d"]
-    radii: Float[Array, " count"]
+    # The radii in two parts, so that a derivative for the fraction is for one number.
+    sizes: Float[Array, " count"]
+    scale: Scalar
     cell: tuple[float, ...] = eqx.field(static=True)
 
     def __init__(self, centres: Any, radius: Any, cell: Any = None) -> None:
         centres = _checked_centres(centres)
         self.cell = _checked_cell(cell, centres.shape[1])
         self.centres = wrapped(centres, np.array(self.cell))
-        self.radii = _checked_radii(radius, len(centres))
+        radius = _checked_radius(radius, len(centres))
+        self.sizes, self.scale = (
+            (radius, np.ones(())) if radius.ndim else (np.ones(len(centres)), radius)
+        )
         if (seen := known((self.centres, self.radii))) is not None:
             _refuse_overlap(*map(np.asarray, seen), self.cell)
         else:
             room = least_spacing(self.centres, self.radii, np.array(self.cell))
             valid = (room >= TOUCHING) & (self.radii >= 0).all()
-            self.radii = self.radii * backend(valid).where(valid, 1.0, np.nan)
+            self.scale = self.scale * backend(valid).where(valid, 1.0, np.nan)
+
+    @property
+    def radii(self) -> Float[Array, " count"]:
+        return self.sizes * backend(self.scale).expand_dims(self.scale, -1)
 
     @property
     def dimension(self) -> int:
@@ -47,7 +56,7 @@ class Packing(eqx.Module):
 
     @property
     def count(self) -> int:
-        return self.radii.shape[-1]
+        return self.sizes.shape[-1]
 
     @property
     def fraction(self) -> Scalar:
@@ -65,10 +74,10 @@ class Packing(eqx.Module):
         """The same centres, with the radii scaled to fill `fraction`; for jit, vmap and grad.
 
         A fraction that is negative or makes particles overlap is refused, or gives NaN radii under
-        jit and vmap. Radii that are all zero grow alike.
+        jit and vmap. Radii that were all given as zero grow alike.
         """
         fraction = checked_fraction(fraction)
-        sizes = self.radii + (self.radii.max() == 0)
+        sizes = self.sizes + (self.sizes.max() == 0)
         filled = self._filled_by(sizes)
         scale = (fraction / filled) ** (1 / self.dimension)
         room = least_spacing(self.centres, sizes, np.array(self.cell))
@@ -79,8 +88,8 @@ class Packing(eqx.Module):
                 f"most {rounded_down(seen[1] * room**self.dimension)}."
             )
         # A product, so that derivatives are NaN too.
-        radii = sizes * scale * backend(fits).where(fits, 1.0, np.nan)
-        return eqx.tree_at(lambda packing: packing.radii, self, radii)
+        scale = scale * backend(fits).where(fits, 1.0, np.nan)
+        return eqx.tree_at(lambda packing: (packing.sizes, packing.scale), self, (sizes, scale))
 
     def _filled_by(self, radii: Float[Array, " count"]) -> Scalar:
         volume = UNIT_BALL[self.dimension] * (radii**self.dimension).sum(axis=-1)
@@ -88,7 +97,7 @@ class Packing(eqx.Module):
 
     def __repr__(self) -> str:
         # JAX also builds pytrees of batches and of placeholders.
-        if is_traced(self) or np.ndim(self.radii) != 1:
+        if is_traced(self) or np.ndim(self.sizes) != 1:
             return eqx.tree_pformat(self)
         kind = ("disc" if self.dimension == 2 else "sphere") + "s" * (self.count > 1)
         cell = " x ".join(f"{side:g}" for side in self.cell)
@@ -127,7 +136,7 @@ def _checked_centres(centres: Any) -> Float[Array, "count d"]:
     return centres
 
 
-def _checked_radii(radius: Any, count: int) -> Float[Array, " count"]:
+def _checked_radius(radius: Any, count: int) -> Float[Array, "*count"]:
     radius = as_floats("radius", radius)
     if radius.shape not in ((), (count,)):
         raise InputError(
@@ -139,7 +148,7 @@ def _checked_radii(radius: Any, count: int) -> Float[Array, " count"]:
             f"radius must be finite and at least 0, but is {seen[bad][0]} for particle "
             f"{bad.argmax()}."
         )
-    return radii
+    return radius
 
 
 def _checked_cell(cell: Any, dimension: int) -> tuple[float, ...]:

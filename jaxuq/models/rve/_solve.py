@@ -14,11 +14,11 @@ from jaxuq._core.errors import InputError, ModelFailure, check_count
 
 from ._elasticity import Elasticity, Stiffness
 from ._equilibrium import Accuracy
-from ._geometry import Geometry
+from ._geometry import Cell
 from ._grid import VOIGT_PAIRS, Grid
 from ._medium import Medium
 from ._microstructure import discretised
-from ._phases import PerPhase, Phases, phases_of
+from ._phases import PerPhase, phases_of
 from ._stiffness import Solution, balanced, equilibrate, stiffness, strain_field
 
 _LEAST_TOLERANCE = 1e-14
@@ -38,12 +38,16 @@ class Fields(NamedTuple):
 
 
 class Homogenized(Elasticity):
-    """A solved cell. `fractions` are the phases' shares of its volume, as the grid holds them."""
+    """A solved cell."""
 
-    fractions: PerPhase
     _grid: Grid = eqx.field(static=True)
-    _medium: Medium
+    _cell: Cell
     _solution: Solution
+
+    @property
+    def fractions(self) -> PerPhase:
+        """Each phase's share of the volume."""
+        return _plain(_fractions(self._grid, self._cell))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,7 +75,7 @@ class Homogenized(Elasticity):
         ):
             raise InputError(f"{name} must be six finite values, for xx, yy, zz, yz, xz and xy.")
         mean = load if stress is None else self.compliance @ load
-        found = _fields(self._grid, self._medium, mean, self._solution)
+        found = _fields(self._grid, self._cell, mean, self._solution)
         return Fields(*(_plain(field).reshape(*self.shape, 6) for field in found))
 
     def _title(self) -> str:
@@ -106,9 +110,11 @@ def solve(
         raise InputError(f"tolerance must be from {_LEAST_TOLERANCE} to below 1, not {tolerance}.")
     accuracy = Accuracy(float(tolerance), check_count("max_steps", max_steps))
     grid, geometry = discretised(labels, phases, resolution, voxel_size)
-    # Three programs, so that grad outside jit reuses the solver's.
-    medium, fractions = _medium(grid, geometry, phases)
-    solution = _equilibrate(grid, *jax.lax.stop_gradient((medium, phases)), accuracy)
+    # Separate programs, so that grad outside jit reuses the first two.
+    cell = Cell(geometry, phases)
+    constant = jax.lax.stop_gradient(cell) if is_traced(cell) else cell
+    medium = _medium(grid, constant)
+    solution = _equilibrate(grid, medium, constant.phases, accuracy)
     if not is_traced(solution.converged) and not solution.converged:
         raise ModelFailure(
             f"The solver did not reach a tolerance of {tolerance:g} in {max_steps:,} steps. Raise "
@@ -116,8 +122,8 @@ def solve(
             "as good as rigid, and a Poisson ratio of 0.4999 as good as incompressible. Struts one "
             "voxel thick converge slowly too, and need a higher resolution."
         )
-    found = _plain(_stiffness(grid, medium, solution))
-    return Homogenized(found, _plain(fractions), grid, medium, solution, planar=grid.shape[2] == 1)
+    found = _plain(_stiffness(grid, cell, medium, solution))
+    return Homogenized(found, grid, cell, solution, planar=grid.shape[2] == 1)
 
 
 def homogenize(labels: Any, young: Any, poisson: Any, **options: Any) -> Stiffness:
@@ -135,23 +141,27 @@ _equilibrate = _for_grid(equilibrate)
 
 
 @_for_grid
-def _medium(grid: Grid, geometry: Geometry, phases: Phases) -> tuple[Medium, PerPhase]:
-    # XLA is very slow at folding whole images, which are constants in a user's jit.
-    return jax.lax.optimization_barrier(geometry).medium(grid, phases)
+def _medium(grid: Grid, cell: Cell) -> Medium:
+    return cell.medium(grid)
 
 
 @_for_grid
-def _stiffness(grid: Grid, medium: Medium, solution: Solution) -> Stiffness:
-    return stiffness(grid, medium, solution) * jnp.where(solution.converged, 1, np.nan)
+def _fractions(grid: Grid, cell: Cell) -> PerPhase:
+    return cell.geometry.fractions(grid, cell.phases.count)
 
 
 @_for_grid
-def _fields(grid: Grid, medium: Medium, mean: Float[Array, "6"], solution: Solution) -> Fields:
+def _stiffness(grid: Grid, cell: Cell, medium: Medium, solution: Solution) -> Stiffness:
+    return stiffness(grid, cell, medium, solution) * jnp.where(solution.converged, 1, np.nan)
+
+
+@_for_grid
+def _fields(grid: Grid, cell: Cell, mean: Float[Array, "6"], solution: Solution) -> Fields:
     weights = jax.lax.stop_gradient(mean) * jnp.where(solution.converged, 1, np.nan)
     combined = {i: jnp.tensordot(weights, u, 1)[None] for i, u in solution.displacement.items()}
-    combined = balanced(grid, (medium, mean[None]), combined, solution)
+    combined = balanced(grid, (cell, mean[None]), combined, solution)
     strain = strain_field(grid, {i: u[0] for i, u in combined.items()}, mean)
-    stress = medium.stress(strain, VOIGT_PAIRS)
+    stress = cell.medium(grid).stress(strain, VOIGT_PAIRS)
     return Fields(
         jnp.stack([strain[i, j] * (1 + (i != j)) for i, j in VOIGT_PAIRS], axis=-1),
         jnp.stack([stress[pair] for pair in VOIGT_PAIRS], axis=-1),

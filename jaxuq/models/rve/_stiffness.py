@@ -14,17 +14,20 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jaxuq._core.arrays import Array
-from jaxuq._core.reversible import moving
+from jaxuq._core.reversible import jvp_by_jacobian, moving
 
 from ._equilibrium import Accuracy, Equilibrium, imbalance, surrounded
+from ._geometry import Cell
 from ._grid import VOIGT_PAIRS, Grid, Tensor, Vector, stored, uniform
 from ._medium import Medium
 from ._phases import Phases
 
 # Voxels in a slab whose strains, under all loads, stay in cache.
 _SLAB = 2048
-# A medium, and its mean strains in Voigt's order.
-Problem = tuple[Medium, Float[Array, "loads 6"]]
+# So many slopes ride along in the pass that finds the value, for less than a pass back costs.
+_FEW_PARAMETERS = 8
+# A cell, and its mean strains in Voigt's order.
+Problem = tuple[Cell, Float[Array, "loads 6"]]
 
 
 class Solution(NamedTuple):
@@ -75,17 +78,20 @@ def _independent(grid: Grid) -> list[tuple[tuple[int, ...], list[int]]]:
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def stiffness(grid: Grid, medium: Medium, solution: Solution) -> Float[Array, "6 6"]:
+def stiffness(grid: Grid, cell: Cell, medium: Medium, solution: Solution) -> Float[Array, "6 6"]:
+    """`medium` is the cell's, as a constant."""
     return _energies(grid, medium, solution.displacement)
 
 
 @functools.partial(stiffness.defjvp, symbolic_zeros=True)
 def _stiffness_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Array, Array]:
-    medium, solution = primals
-    displacements = balanced(grid, (medium, jnp.eye(6)), solution.displacement, solution)
+    cell, _, solution = primals
+    displacements = balanced(grid, (cell, jnp.eye(6)), solution.displacement, solution)
     energies, moved, moves = moving(
-        lambda medium: _energies(grid, medium, displacements), medium, tangents[0]
+        lambda cell: _energies(grid, cell.medium(grid), displacements), cell, tangents[0]
     )
+    if sum(part.size for part in moved.values()) <= _FEW_PARAMETERS:
+        return jvp_by_jacobian(energies, moved, moves)
     return jax.jvp(energies, (moved,), (moves,))
 
 
@@ -94,17 +100,17 @@ def balanced(grid: Grid, problem: Problem, displacements: Vector, solution: Solu
     """`displacements`, one for each load, with the derivative that keeps them in equilibrium."""
     # JAX drops a custom rule when it takes the gradient of a scan. Should that result be
     # differentiated again, this zero makes it NaN and not merely wrong.
-    corner = problem[0].shear.ravel()[0]
-    return {i: u + jnp.sqrt(corner - corner) for i, u in displacements.items()}
+    entries = sum(leaf.ravel()[0] for leaf in jax.tree.leaves(problem))
+    return {i: u + jnp.sqrt(entries - entries) for i, u in displacements.items()}
 
 
 @functools.partial(balanced.defjvp, symbolic_zeros=True)
 def _balanced_slope(grid: Grid, primals: Any, tangents: Any) -> tuple[Vector, Vector]:
     problem, _, solution = primals
-    displacements, medium = balanced(grid, *primals), problem[0]
+    displacements, medium = balanced(grid, *primals), problem[0].medium(grid)
 
     def forces(problem: Problem) -> Vector:
-        around = surrounded(grid, problem[0])
+        around = surrounded(grid, problem[0].medium(grid))
         return jax.lax.map(
             lambda load: imbalance(grid, around, load[0], uniform(load[1]))[0],
             (displacements, problem[1]),
