@@ -62,6 +62,12 @@ def on_host(search: Callable[..., Any], shape: tuple[int, ...], *arrays: Array) 
     )
 
 
+def one_program(formula: Callable[..., Any]) -> Callable[..., Any]:
+    """NumPy as it stands, or one compiled call: outside jit, `grad` spends 1 ms an operation."""
+    compiled = jax.jit(formula)
+    return lambda *arrays: (compiled if is_traced(arrays) else formula)(*arrays)
+
+
 def backend(*trees: Any) -> Any:
     return _TRACED if is_traced(trees) else HOST
 

@@ -85,7 +85,8 @@ def resolution_study(
     finest = solve(labels, young, poisson, resolution=resolutions[-1], **options)
     coarser = (solve(labels, young, poisson, resolution=n, **options) for n in resolutions[:-1])
     moduli = [(cell.young, cell.poisson) for cell in itertools.chain(coarser, [finest])]
-    return ResolutionStudy(np.array(resolutions), *np.transpose(moduli), finest)
+    youngs, poissons = np.array(moduli).T
+    return ResolutionStudy(np.array(resolutions), youngs, poissons, finest)
 
 
 def size_study(

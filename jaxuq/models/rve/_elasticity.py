@@ -1,12 +1,12 @@
 """A stiffness tensor, its orientation average, and the moduli that engineers read from them."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, Scalar, backend
+from jaxuq._core.arrays import Array, Scalar, backend, one_program
 from jaxuq._core.results import Result, frame
 
 if TYPE_CHECKING:
@@ -30,36 +30,31 @@ class Elasticity(Result):
     planar: bool = eqx.field(static=True, default=False, kw_only=True)
 
     @property
-    def shear(self) -> Scalar:
-        c = self.stiffness
-        if self.planar:
-            return (c[0, 0] + c[1, 1] - 2 * c[0, 1] + 4 * c[5, 5]) / 8
-        return (c[:3, :3].trace() - 3 * self.bulk + 2 * c[3:, 3:].trace()) / 10
-
-    @property
-    def bulk(self) -> Scalar:
-        axes = 2 if self.planar else 3
-        return self.stiffness[:axes, :axes].mean()
-
-    @property
-    def averaged(self) -> Stiffness:
-        c = self.stiffness
-        if not self.planar:
-            return isotropic(self.bulk, self.shear)
-        return fibrous(self.bulk, self.shear, c[:2, 2].mean(), c[2, 2], (c[3, 3] + c[4, 4]) / 2)
+    def _moduli(self) -> "_Moduli":
+        return (_transverse_moduli if self.planar else _isotropic_moduli)(self.stiffness)
 
     @property
     def young(self) -> Scalar:
-        return 2 * self.shear * (1 + self.poisson)
+        return self._moduli.young
 
     @property
     def poisson(self) -> Scalar:
-        c, bulk, shear = self.stiffness, self.bulk, self.shear
+        return self._moduli.poisson
+
+    @property
+    def shear(self) -> Scalar:
+        return self._moduli.shear
+
+    @property
+    def bulk(self) -> Scalar:
+        return self._moduli.bulk
+
+    @property
+    def averaged(self) -> Stiffness:
+        c, (_, _, shear, bulk) = self.stiffness, self._moduli
         if not self.planar:
-            return (3 * bulk - 2 * shear) / (6 * bulk + 2 * shear + _TINY)
-        # With z free to contract.
-        bulk = bulk - c[:2, 2].mean() ** 2 / (c[2, 2] + _TINY)
-        return (bulk - shear) / (bulk + shear + _TINY)
+            return isotropic(bulk, shear)
+        return fibrous(bulk, shear, c[:2, 2].mean(), c[2, 2], (c[3, 3] + c[4, 4]) / 2)
 
     @property
     def compliance(self) -> Stiffness:
@@ -99,6 +94,29 @@ class Elasticity(Result):
         values |= zip(("young_x", "young_y", "young_z"), self.young_moduli, strict=True)
         values["anisotropy"] = self.anisotropy
         return frame({"value": np.array([*values.values()])}, "quantity", [*values], ())
+
+
+class _Moduli(NamedTuple):
+    young: Scalar
+    poisson: Scalar
+    shear: Scalar
+    bulk: Scalar
+
+
+@one_program
+def _isotropic_moduli(c: Stiffness) -> _Moduli:
+    bulk = c[:3, :3].mean()
+    shear = (c[:3, :3].trace() - 3 * bulk + 2 * c[3:, 3:].trace()) / 10
+    poisson = (3 * bulk - 2 * shear) / (6 * bulk + 2 * shear + _TINY)
+    return _Moduli(2 * shear * (1 + poisson), poisson, shear, bulk)
+
+
+@one_program
+def _transverse_moduli(c: Stiffness) -> _Moduli:
+    bulk, shear = c[:2, :2].mean(), (c[0, 0] + c[1, 1] - 2 * c[0, 1] + 4 * c[5, 5]) / 8
+    with_z_free = bulk - c[:2, 2].mean() ** 2 / (c[2, 2] + _TINY)
+    poisson = (with_z_free - shear) / (with_z_free + shear + _TINY)
+    return _Moduli(2 * shear * (1 + poisson), poisson, shear, bulk)
 
 
 def isotropic(bulk: Scalar, shear: Scalar) -> Stiffness:

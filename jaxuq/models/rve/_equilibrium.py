@@ -12,7 +12,7 @@ import jax.numpy as jnp
 
 from jaxuq._core.arrays import Array, Scalar
 
-from ._grid import Grid, Tensor, Vector, stored
+from ._grid import Grid, Tensor, Vector, stored, total
 from ._medium import Medium
 from ._phases import Phases
 from ._spectral import uniform_solver
@@ -49,7 +49,7 @@ class _Steps(NamedTuple):
     # (Meurant and Tichý, 2019).
     harmonic: Array
     energy: Array
-    count: Array
+    taken: Array
     close: Array
 
 
@@ -108,7 +108,9 @@ class Equilibrium:
             return forces, -self._dot(displacement, forces) - self._dot(displacement, applied)
 
         stiffness = jnp.maximum(softest, self.least_energy)
-        return self._minimise(unbalanced, tuple(applied), lambda energy: (abs(energy), stiffness))
+        return self._minimise(
+            unbalanced, tuple(applied), lambda energy: (jnp.abs(energy), stiffness)
+        )
 
     def _minimise(
         self,
@@ -120,7 +122,7 @@ class Equilibrium:
         tolerance, max_steps = self.accuracy
         first_steps = jnp.minimum(max(_FIRST_STEPS, _FIRST_WORK // self.grid.size), max_steps // 2)
 
-        def one_pass(state: tuple[Outcome, Array]) -> tuple[Outcome, Array]:
+        def one_pass(state: tuple[Outcome, jax.Array]) -> tuple[Outcome, jax.Array]:
             last, credit = state
             forces, energy = unbalanced(last.displacement)
             # Of size 1, since the forces of a derivative can be of any.
@@ -129,7 +131,7 @@ class Equilibrium:
             to_energy = size * (size / self.unit)
 
             def step(now: _Steps) -> _Steps:
-                opening = now.count == last.steps
+                opening = now.taken == last.steps
                 smoothed = self.precondition(now.residual)
                 square = self._dot(now.residual, smoothed)
                 harmonic = now.harmonic + jnp.where(opening, credit, 1) / square
@@ -139,7 +141,7 @@ class Equilibrium:
                 lowered = now.energy - length * square * to_energy
                 scale, stiffness = scales(lowered)
                 eigenvalue = jnp.maximum(self.least_eigenvalue, _NEGLIGIBLE * stiffness / self.unit)
-                aim = tolerance ** jnp.where(now.count < first_steps, 2, 1)
+                aim = tolerance ** jnp.where(now.taken < first_steps, 2, 1)
                 return _Steps(
                     _plus(now.change, length, direction),
                     _plus(now.residual, length, pushed),
@@ -148,13 +150,13 @@ class Equilibrium:
                     square,
                     harmonic,
                     lowered,
-                    now.count + 1,
+                    now.taken + 1,
                     to_energy / harmonic <= jnp.maximum(aim, 1e-14) * scale * eigenvalue,
                 )
 
             def worthwhile(now: _Steps) -> Array:
                 gaining = now.square >= _PASS_GAIN * now.first_square
-                return gaining & ~now.close & (now.count < max_steps)
+                return gaining & ~now.close & (now.taken < max_steps)
 
             residual = _single({i: field / size for i, field in forces.items()})
             nothing, zero = jax.tree.map(jnp.zeros_like, residual), jnp.zeros(())
@@ -163,10 +165,10 @@ class Equilibrium:
             )
             end = jax.lax.while_loop(worthwhile, step, start)
             moved = {i: last.displacement[i] + size / self.unit * end.change[i] for i in forces}
-            confirmed = end.close & (end.count == last.steps + 1)
+            confirmed = end.close & (end.taken == last.steps + 1)
             # The next pass only has to find a residual like the last one here.
             credit = jnp.where(end.close & (end.square > 0), 2 * end.harmonic * end.square, 1)
-            return Outcome(moved, end.energy, end.count, confirmed), credit
+            return Outcome(moved, end.energy, end.taken, confirmed), credit
 
         def unfinished(state: tuple[Outcome, Array]) -> Array:
             last = state[0]
@@ -177,7 +179,7 @@ class Equilibrium:
         return jax.lax.while_loop(unfinished, one_pass, (start, jnp.ones(())))[0]
 
     def _dot(self, a: Vector, b: Vector) -> Array:
-        return sum(jnp.vdot(a[i], b[i]).astype(float) for i in a) / self.grid.size
+        return total(jnp.vdot(a[i], b[i]).astype(float) for i in a) / self.grid.size
 
 
 def _single(tree: Any) -> Any:

@@ -87,11 +87,11 @@ def _mean(shares: PerPhase, moduli: PerPhase, constraint: Scalar) -> Scalar:
 def _mixture(fractions: Any, young: Any, poisson: Any) -> tuple[PerPhase, Phases]:
     phases, shares = phases_of(young, poisson), as_floats("fractions", fractions)
     xp = backend(shares, phases)
-    if not shares.ndim and phases.count == 2:
+    if not shares.ndim and phases.number == 2:
         shares = backend(shares).stack([1 - shares, shares])
-    if shares.shape != (phases.count,):
+    if shares.shape != (phases.number,):
         raise InputError(
-            f"fractions must have one value for each of the {phases.count} phases, or be the "
+            f"fractions must have one value for each of the {phases.number} phases, or be the "
             f"second's of two, but its shape is {shares.shape}."
         )
     valid = (shares >= -1e-12).all() & (abs(shares.sum() - 1) < 1e-4)

@@ -11,7 +11,7 @@ from jaxtyping import Float, Int
 
 from jaxuq._core.arrays import Array, Scalar
 
-from ._grid import Grid, Vector, pair, stored
+from ._grid import Grid, Vector, pair, stored, total
 from ._medium import Field, Medium
 from ._mixing import IMAGE_PORES, PACKING_PORES, around_spheres, mixed
 from ._packing import UNIT_BALL
@@ -27,7 +27,7 @@ class Labels(NamedTuple):
 
     def medium(self, grid: Grid, phases: Phases) -> Medium:
         def lookup(values: PerPhase) -> Field:
-            return values.at[self.phase].get(mode="fill", wrap_negative_indices=False)
+            return jnp.asarray(values).at[self.phase].get(mode="fill", wrap_negative_indices=False)
 
         return Medium(lookup(phases.lame), lookup(phases.shear))
 
@@ -103,22 +103,22 @@ def _normals(grid: Grid, shares: Float[Array, "phases *grid"]) -> tuple[Vector, 
     """
     axes = grid.axes
 
-    def add_phase(total: Any, share: Field) -> tuple[Any, None]:
+    def add_phase(sums: Any, share: Field) -> tuple[Any, None]:
         slopes = {axis: grid.slope(grid.wrapped(share, 1, 1), axis) for axis in axes}
-        return {(i, j): total[i, j] + slopes[i] * slopes[j] for i, j in total}, None
+        return {(i, j): sums[i, j] + slopes[i] * slopes[j] for i, j in sums}, None
 
     corners = jnp.zeros([side + 1 for side in grid.sides])
     pairs = itertools.combinations_with_replacement(axes, 2)
     at_corners = jax.lax.scan(add_phase, dict.fromkeys(pairs, corners), shares)[0]
     moments = {key: grid.slope(field, None) for key, field in at_corners.items()}
-    trace = sum(moments[i, i] for i in axes)
+    trace = total(moments[i, i] for i in axes)
     scale = 1 / (trace + 1e-24)
     rows = [[moments[pair(i, j)] * scale for j in axes] for i in axes]
     diagonal = jnp.stack([rows[k][k] for k in range(len(axes))])
     # Power iteration, from the axis that is nearest.
     normal = [(diagonal.argmax(axis=0) == k).astype(float) for k in range(len(axes))]
     for _ in range(3):
-        normal = [sum(map(jnp.multiply, row, normal)) for row in rows]
+        normal = [total(map(jnp.multiply, row, normal)) for row in rows]
     square = sum(part**2 for part in normal)
     length = jnp.sqrt(jnp.where(square > 0, square, 1))
     return {axis: part / length for axis, part in zip(axes, normal, strict=True)}, trace * scale

@@ -93,3 +93,8 @@ def stored(compute: Callable[[], Any], moduli: Float[Array, "..."]) -> Any:
     shapes = jax.eval_shape(compute)
     never = moduli.ravel()[0] < 0
     return jax.lax.cond(never, lambda: jax.tree.map(jnp.zeros_like, shapes), compute)
+
+
+def total(terms: Iterable[Any]) -> Any:
+    """`sum`, which a type checker would take to be an int when there are no terms."""
+    return sum(terms)

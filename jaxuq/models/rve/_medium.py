@@ -7,7 +7,7 @@ from jaxtyping import Float
 
 from jaxuq._core.arrays import Array
 
-from ._grid import Pair, Tensor, Vector, pair, stored
+from ._grid import Pair, Tensor, Vector, pair, stored, total
 
 Field = Float[Array, "*grid"]
 
@@ -63,7 +63,7 @@ class Medium(NamedTuple):
                 (across, outer(stretch, stretch)),
                 (sliding, sum(outer(part, part) for part in edge.values())),
             ]
-        return sum(products @ modulus[0] for modulus, products in terms)
+        return total(products @ modulus[0] for modulus, products in terms)
 
     def scaled(self, factor: Any, lame: Any = 0, shear: Any = 0) -> "Medium":
         """`factor` times this stiffness, plus an isotropic one."""

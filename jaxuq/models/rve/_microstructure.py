@@ -1,6 +1,5 @@
 """A user's packing or image, checked and put on a grid."""
 
-import functools
 import math
 from typing import Any
 
@@ -32,9 +31,9 @@ def discretised(
         return _image_on_grid(microstructure, phases, resolution, voxel_size)
     if voxel_size is not None:
         raise InputError("voxel_size is for images. A packing's voxels follow from resolution.")
-    if phases.count != 2:
+    if phases.number != 2:
         raise InputError(
-            f"A packing has two phases, the matrix and then the particles, not {phases.count}."
+            f"A packing has two phases, the matrix and then the particles, not {phases.number}."
         )
     return _packing_on_grid(microstructure, resolution)
 
@@ -54,9 +53,12 @@ def _packing_on_grid(packing: Packing, resolution: Any) -> tuple[Grid, Particles
         )
     grid = _grid(shape, cell)
     unit = cell[0] / shape[0] / grid.spacing[0]
-    centres, find = packing.centres / unit, functools.partial(nearest_two, grid)
-    owners = on_host(find, (2, *grid.sides), centres, packing.radii / unit)
-    return grid, Particles(centres, packing.sizes, packing.scale / unit, owners)
+    particles = packing.centres / unit, packing.sizes / unit, packing.scale
+
+    def find(centres: np.ndarray, sizes: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return nearest_two(grid, centres, sizes * scale)
+
+    return grid, Particles(*particles, on_host(find, (2, *grid.sides), *particles))
 
 
 def _image_on_grid(
@@ -71,7 +73,7 @@ def _image_on_grid(
             f"of each voxel with shape (x, y, z, phases); but its shape is {image.shape}."
         )
     has_shares = image.ndim == 4
-    image = _phases_first(image, phases.count) if has_shares else image
+    image = _phases_first(image, phases.number) if has_shares else image
     given = image.shape[has_shares:]
     lengths = tuple(_voxel_size(voxel_size, len(given)) * given)
     shape = given
@@ -88,15 +90,15 @@ def _image_on_grid(
             )
         shares = [_resampled(share, shape) for share in _checked_shares(image)]
     else:
-        labels = _checked_labels(image, phases.count)
+        labels = _checked_labels(image, phases.number)
         if not any(np.mod(shape, given)):
             for axis, times in enumerate(np.floor_divide(shape, given).tolist()):
                 labels = labels.repeat(times, axis) if times > 1 else labels
             return grid, Labels(labels.reshape(grid.sides).astype(np.int32))
-        if phases.count * grid.size > _MOST_SHARES:
-            raise InputError(f"{phases.count:,} phases are too many to resample to {shape}.")
-        shares = [_resampled(labels == phase, shape) for phase in range(phases.count)]
-    stacked = backend(shares).stack(shares).reshape(phases.count, *grid.sides)
+        if phases.number * grid.size > _MOST_SHARES:
+            raise InputError(f"{phases.number:,} phases are too many to resample to {shape}.")
+        shares = [_resampled(labels == phase, shape) for phase in range(phases.number)]
+    stacked = backend(shares).stack(shares).reshape(phases.number, *grid.sides)
     return grid, Shares(stacked, on_host(skeleton, (), stacked, phases.shear))
 
 

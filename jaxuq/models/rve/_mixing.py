@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxuq._core.arrays import Array, Scalar
 
-from ._grid import Vector
+from ._grid import Vector, total
 from ._medium import Field, Layers, Medium
 from ._phases import PerPhase, Phases
 
@@ -35,26 +35,26 @@ def mixed(
     `oriented` is 0 there is no normal, and the layers lie in all directions.
     """
 
-    def total(values: PerPhase) -> Field:
+    def mean(values: PerPhase) -> Field:
         # A plain sum fuses with what follows, but takes long to compile for many phases.
         if len(shares) > 4:
             return jnp.tensordot(values, shares, 1)
-        return sum(share * values[phase] for phase, share in enumerate(shares))
+        return total(share * values[phase] for phase, share in enumerate(shares))
 
     solid = phases.shear > 0
     lame, shear = jnp.where(solid, phases.lame, 1), jnp.where(solid, phases.shear, 1)
     low, high = pores
     way = jnp.log(jnp.clip(skeleton / shear, low, high) / low) / jnp.log(high / low)
     hollow = jnp.where(solid, way**2 * (3 - 2 * way), 1)
-    layered = total(1 - hollow)
+    layered = mean(1 - hollow)
     whole = jnp.where(layered > 0, layered, 1)
     axial = lame + 2 * shear
     terms = 1 / axial, lame / axial, 2 * shear * lame / axial, shear, 1 / shear
-    means = [jnp.where(layered > 0, total((1 - hollow) * term), term[0]) / whole for term in terms]
-    medium = _laminate(*means, normal=normal)
+    means = [jnp.where(layered > 0, mean((1 - hollow) * term), term[0]) / whole for term in terms]
+    medium = _laminate(normal, *means)
     if oriented is not None:
         medium = medium.scaled(oriented, *((1 - oriented) * part for part in _scattered(medium)))
-    return medium.scaled(layered, total(hollow * phases.lame), total(hollow * phases.shear))
+    return medium.scaled(layered, mean(hollow * phases.lame), mean(hollow * phases.shear))
 
 
 def around_spheres(medium: Medium, share: Field, phases: Phases, radius: Scalar) -> Medium:
@@ -74,12 +74,12 @@ def around_spheres(medium: Medium, share: Field, phases: Phases, radius: Scalar)
 
 
 def _laminate(
+    normal: Vector,
     compliance: Field,
     transfer: Field,
     in_plane: Field,
     shear: Field,
     shear_compliance: Field,
-    normal: Vector,
 ) -> Medium:
     """From the means of what is continuous across layers, as in Backus's average."""
     axial, series_shear = 1 / compliance, 1 / shear_compliance

@@ -40,7 +40,7 @@ class Packing(eqx.Module):
             (radius, np.ones(())) if radius.ndim else (np.ones(len(centres)), radius)
         )
         if (seen := known((self.centres, self.radii))) is not None:
-            _refuse_overlap(*map(np.asarray, seen), self.cell)
+            _refuse_overlap(np.asarray(seen[0]), np.asarray(seen[1]), self.cell)
         else:
             room = least_spacing(self.centres, self.radii, np.array(self.cell))
             valid = (room >= TOUCHING) & (self.radii >= 0).all()

@@ -81,7 +81,7 @@ def least_spacing(
 ) -> Scalar:
     """`closest(...).spacing` of values that may be traced, where it compares all pairs by rows."""
     if (values := known((centres, radii))) is not None:
-        return closest(*map(np.asarray, values), sides).spacing
+        return closest(np.asarray(values[0]), np.asarray(values[1]), sides).spacing
     centres, radii = jax.lax.stop_gradient((jnp.asarray(centres), jnp.asarray(radii)))
     indices = jnp.arange(len(radii))
 

@@ -1,11 +1,12 @@
 """The isotropic materials of a composite."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
-from jaxuq._core.arrays import Array, as_floats, backend, known
+from jaxuq._core.arrays import Array, as_floats, backend, known, one_program
 from jaxuq._core.errors import InputError, require_float64
 
 PerPhase = Float[Array, " phases"]
@@ -20,7 +21,7 @@ class Phases(NamedTuple):
         return self.lame + 2 * self.shear / 3
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         return len(self.shear)
 
 
@@ -33,18 +34,33 @@ def phases_of(young: Any, poisson: Any) -> Phases:
             "young and poisson must each list one value a phase, such as [3.0, 76.0] and "
             f"[0.4, 0.23], but their shapes are {young.shape} and {poisson.shape}."
         )
-    stiff, stable = (young >= 0) & (young < np.inf), (poisson > -1) & (poisson < 0.5)
-    _refuse("young", young, stiff, "finite and not negative; a pore has 0")
-    _refuse("poisson", poisson, stable, "above -1 and below 0.5; for rubber, try 0.499")
-    if (values := known(young)) is not None and not values.any():
-        raise InputError("young is 0 in every phase, so there is no solid.")
-    xp = backend(young, poisson)
+    if (seen := known(young)) is not None:
+        _refuse("young", np.asarray(seen), _is_modulus, "finite and not negative; a pore has 0")
+        if not np.any(seen):
+            raise InputError("young is 0 in every phase, so there is no solid.")
+    if (seen := known(poisson)) is not None:
+        rule = "above -1 and below 0.5; for rubber, try 0.499"
+        _refuse("poisson", np.asarray(seen), _is_ratio, rule)
+    return _converted(young, poisson)
+
+
+def _is_modulus(young: PerPhase) -> Bool[Array, " phases"]:
+    return (young >= 0) & (young < np.inf)
+
+
+def _is_ratio(poisson: PerPhase) -> Bool[Array, " phases"]:
+    return (poisson > -1) & (poisson < 0.5)
+
+
+@one_program
+def _converted(young: PerPhase, poisson: PerPhase) -> Phases:
+    valid = (_is_modulus(young) & _is_ratio(poisson)).all()
     # A product, so that derivatives are NaN too.
-    shear = young / (2 + 2 * poisson) * xp.where((stiff & stable).all(), 1, np.nan)
+    shear = young / (2 + 2 * poisson) * backend(valid).where(valid, 1, np.nan)
     return Phases(2 * shear * poisson / (1 - 2 * poisson), shear)
 
 
-def _refuse(name: str, values: PerPhase, valid: Any, rule: str) -> None:
-    if (seen := known(values)) is not None and not np.all(valid):
-        phase = int(np.argmin(valid))
-        raise InputError(f"{name} is {seen[phase]:g} in phase {phase}, but it must be {rule}.")
+def _refuse(name: str, values: PerPhase, is_valid: Callable[[PerPhase], Array], rule: str) -> None:
+    if not (valid := is_valid(values)).all():
+        phase = int(valid.argmin())
+        raise InputError(f"{name} is {values[phase]:g} in phase {phase}, but it must be {rule}.")

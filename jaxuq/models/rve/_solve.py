@@ -147,7 +147,7 @@ def _medium(grid: Grid, cell: Cell) -> Medium:
 
 @_for_grid
 def _fractions(grid: Grid, cell: Cell) -> PerPhase:
-    return cell.geometry.fractions(grid, cell.phases.count)
+    return cell.geometry.fractions(grid, cell.phases.number)
 
 
 @_for_grid

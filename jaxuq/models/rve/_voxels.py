@@ -14,7 +14,7 @@ from jaxtyping import Float, Int
 from jaxuq._core.arrays import Array
 from jaxuq._core.reversible import moving
 
-from ._grid import Grid, Vector, stored
+from ._grid import Grid, Vector, stored, total
 from ._medium import Field
 
 # The formula for a voxel's share would lose digits if a normal lay nearer to a face.
@@ -74,7 +74,7 @@ def voxelise(
     images = (centres[:, None] + shifts[None]).reshape(-1, len(steps))
 
     def owned(values: Float[Array, " images"]) -> Float[Array, "2 *grid"]:
-        return values.at[jnp.maximum(owners, 0)].get(mode="promise_in_bounds")
+        return jnp.asarray(values).at[jnp.maximum(owners, 0)].get(mode="promise_in_bounds")
 
     index = jnp.indices(owners.shape, sparse=True)[1:]
     offset = [(index[a] + 0.5) * step - owned(images[:, a]) for a, step in enumerate(steps)]
@@ -87,25 +87,25 @@ def voxelise(
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def _share(steps: tuple[float, ...], surface: tuple[Field, Field, list[Field]]) -> Field:
-    return _below_tangent(*surface, steps)
+    return _below_tangent(steps, *surface)
 
 
 @functools.partial(_share.defjvp, symbolic_zeros=True)
 def _share_slope(steps: tuple[float, ...], primals: Any, tangents: Any) -> tuple[Field, Field]:
     """Each voxel's slopes are found once, however many directions they serve."""
     (surface,) = primals
-    share, moved, moves = moving(lambda it: _below_tangent(*it, steps), surface, tangents[0])
+    share, moved, moves = moving(lambda it: _below_tangent(steps, *it), surface, tangents[0])
 
     def slope(place: int) -> Field:
         start = moved[place]
         return jax.jvp(lambda it: share(moved | {place: it}), (start,), (jnp.ones_like(start),))[1]
 
     slopes = stored(lambda: {place: slope(place) for place in moved}, surface[1])
-    return _share(steps, surface), sum(slopes[place] * moves[place] for place in moves)
+    return _share(steps, surface), total(slopes[place] * moves[place] for place in moves)
 
 
 def _below_tangent(
-    radius: Field, distance: Field, normal: list[Field], steps: tuple[float, ...]
+    steps: tuple[float, ...], radius: Field, distance: Field, normal: list[Field]
 ) -> Field:
     """The part of a voxel below a plane, at the mean height of the particle's surface."""
     dimension, slants = len(normal), list(zip(normal, steps, strict=True))
