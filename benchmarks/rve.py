@@ -56,11 +56,9 @@ def one_percent():
     for case, packing, materials in cases:
         jax.clear_caches()
         planar = packing.dimension == 2
-        sides = [
-            (8 if planar else 1) * side for side in (12, 16, 24, 32, 48, 64, 96, 128, 192, 256)
-        ]
+        sides = [(8 if planar else 1) * side for side in (12, 16, 24, 32, 48, 64, 96, 128)]
         solve = functools.partial(rve.solve, packing, *materials, tolerance=1e-2)
-        limit = solve(resolution=sides[7], tolerance=1e-4).young
+        limit = solve(resolution=sides[-1], tolerance=1e-4).young
         # The coarsest grid from which all finer ones are within 1%.
         errors = {side: solve(resolution=side).young / limit - 1 for side in sides[:6]}
         side = min(n for n in errors if all(abs(e) < 0.01 for m, e in errors.items() if m >= n))
@@ -68,18 +66,19 @@ def one_percent():
         ours = timed(lambda solve=solve, side=side: solve(resolution=side).young)
         row(case, "jaxuq", side, f"{errors[side]:+.2%}", ours.first, ours.warm, "", "")
 
-        def versus(solver, grid, young, seconds, limit=limit, ours=ours):
-            ratios = (f"{seconds / own:.1f}x" for own in (ours.first, ours.warm))
-            row("", solver, grid, f"{young / limit - 1:+.2%}", seconds, seconds, *ratios)
+        def versus(solver, grid, young, whole, solving, limit=limit, ours=ours):
+            ratios = f"{whole / ours.first:.1f}x", f"{solving / ours.warm:.0f}x"
+            row("", solver, grid, f"{young / limit - 1:+.2%}", whole, solving, *ratios)
 
         runs, extrapolated = {}, None
         for side in sides[2:]:
             found = fans(_image(packing, side), *materials, tolerance=2e-2)
-            runs[side] = rve.Elasticity(found.stiffness, planar=planar).young, found.seconds
+            young = rve.Elasticity(found.stiffness, planar=planar).young
+            runs[side] = np.array([young, found.seconds, found.solver_seconds])
             if not extrapolated and side // 2 in runs:
-                (coarse, spent), (fine, seconds) = runs[side // 2], runs[side]
-                if abs((2 * fine - coarse) / limit - 1) < 0.01:
-                    extrapolated = f"{side // 2} and {side}", 2 * fine - coarse, spent + seconds
+                both = runs[side] * [2, 1, 1] + runs[side // 2] * [-1, 1, 1]
+                if abs(both[0] / limit - 1) < 0.01:
+                    extrapolated = f"{side // 2} and {side}", *both
             if abs(runs[side][0] / limit - 1) < 0.01:
                 break
         versus("FANS", side, *runs[side])
@@ -88,12 +87,12 @@ def one_percent():
 
 
 def images():
-    """The default `homogenize` on an image, against the loosest peer settings within 1e-5."""
+    """The default `homogenize` on an image, against FANS's loosest tolerance within 1e-5."""
     if not _has_fans():
         return
     header(
         "Image", "First, s", "Warm, s", "Error", "FANS, s", "Its solver, s", "Its error",
-        "muGrid, s", "First ratio", "Warm ratio",
+        "muGrid, s", "First ratio", "Warm ratio", "To its solver",
     )  # fmt: skip
     spheres, discs = rve.pack(0.45, key=21), rve.pack(0.45, dimension=2, key=24)
     concrete = [70.0, 20.0, 0.0], [0.17, 0.25, 0.25]
@@ -110,19 +109,19 @@ def images():
         jax.clear_caches()
         ours = timed(functools.partial(rve.homogenize, labels, *materials))
         exact = rve.homogenize(labels, *materials, tolerance=1e-8)
-        for tolerance in 10 ** -np.arange(2, 8, 0.5):
+        for tolerance in 10 ** -np.arange(2.5, 8, 0.5):
             theirs = fans(labels, *materials, tolerance=tolerance)
             if _error(theirs.stiffness, exact) < 1e-5:
                 break
-        again = fans(labels, *materials, tolerance=tolerance)
-        theirs = min(theirs, again, key=lambda run: run.seconds)
         # Its elements differ, so it has no common error; its residual is like FANS's.
-        other = mugrid(labels, *materials, tolerance=tolerance).seconds
+        small = labels.size <= 64**3
+        other = mugrid(labels, *materials, tolerance=tolerance).seconds if small else np.inf
         best = min(theirs.seconds, other)
         row(
             case, ours.first, ours.warm, _error(ours.result, exact), theirs.seconds,
-            theirs.solver_seconds, _error(theirs.stiffness, exact), other,
+            theirs.solver_seconds, _error(theirs.stiffness, exact), other if small else "",
             f"{best / ours.first:.1f}x", f"{best / ours.warm:.1f}x",
+            f"{theirs.solver_seconds / ours.warm:.1f}x",
         )  # fmt: skip
 
 

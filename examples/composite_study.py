@@ -138,6 +138,14 @@ def draw(study: Study, measured: pd.DataFrame | None, axes: Any) -> None:
     band.legend(frameon=False)
 
 
+def read_measured(path: Path) -> pd.DataFrame:
+    names = ["volume_fraction", "E_GPa"]
+    measured = Table(path, names).numbers(names).set_axis(names, axis=1)
+    if not measured["volume_fraction"].between(0, 0.5).all():
+        raise uq.InputError("volume_fraction must lie between 0 and 0.5; 45% is 0.45.")
+    return measured
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dimensions", type=int, nargs="+", choices=[2, 3], default=[2, 3])
@@ -148,11 +156,7 @@ def main() -> None:
     parser.add_argument("--key", type=int, default=0)
     options = parser.parse_args()
     try:
-        measured, names = None, ["volume_fraction", "E_GPa"]
-        if options.measured:
-            measured = Table(options.measured, names).numbers(names).set_axis(names, axis=1)
-            if not measured["volume_fraction"].between(0, 0.5).all():
-                raise uq.InputError("volume_fraction must lie between 0 and 0.5; 45% is 0.45.")
+        measured = read_measured(options.measured) if options.measured else None
         options.out.mkdir(parents=True, exist_ok=True)
         rows = len(options.dimensions)
         figure, axes = plt.subplots(rows, 3, figsize=(14, 4.2 * rows), layout="constrained")

@@ -209,3 +209,24 @@ def test_the_study_meets_the_papers_figures(tmp_path, monkeypatch, capsys):
     assert_allclose(uq.sobol(chaos, chaos.inputs).total, paper["sobol"], atol=0.02)
     assert_allclose(composite_study.spread(chaos, fraction=0.45).mean, paper["young"], rtol=0.1)
     assert (tmp_path / "study.png").stat().st_size
+
+
+@pytest.mark.parametrize("dimension", [2, 3])
+@pytest.mark.parametrize(
+    "name", ["young", "poisson", "averaged", "shear_moduli", "poisson_ratios", "anisotropy"]
+)
+def test_a_batch_gives_each_members_moduli(name, dimension):
+    def estimate(fraction):
+        return rve.mori_tanaka(fraction, YOUNG, POISSON, dimension=dimension)
+
+    fractions = np.linspace(0.1, 0.5, 6)
+    batch = jax.vmap(estimate)(fractions)
+    expected = [getattr(estimate(fraction), name) for fraction in fractions]
+    assert_allclose(getattr(batch, name), expected, atol=1e-12)
+    assert len(batch.to_pandas().loc["young"]) == 6
+
+
+@pytest.mark.parametrize(("end", "near"), [(0.0, 1e-9), (1.0, 1 - 1e-9)])
+def test_bounds_keep_their_slopes_at_the_ends(end, near):
+    slopes = jax.jacfwd(lambda f: [b.young for b in rve.hashin_shtrikman(f, YOUNG, POISSON)])
+    assert_allclose(slopes(end), slopes(near), rtol=1e-6)

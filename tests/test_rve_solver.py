@@ -5,6 +5,7 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -182,11 +183,10 @@ def test_resampling_keeps_a_laminate_and_its_fractions():
     assert_same_stiffness(found, exact_laminate([1 / 3, 2 / 3], YOUNG, POISSON, 0))
 
 
-def test_an_even_mixture_is_isotropic_and_within_the_bounds():
-    cell = rve.solve(np.broadcast_to([0.55, 0.45], (*SHAPE, 2)), YOUNG, POISSON)
-    assert cell.anisotropy < 1e-12
-    assert rve.reuss(0.45, YOUNG, POISSON).young < cell.young
-    assert cell.young < rve.voigt(0.45, YOUNG, POISSON).young
+@pytest.mark.parametrize("young", [YOUNG, [3.0, 1e-6], [3.0, 0.0]])
+def test_an_even_mixture_is_the_stiffest_isotropic_one(young):
+    cell = rve.solve(np.broadcast_to([0.55, 0.45], (*SHAPE, 2)), young, POISSON)
+    assert_same_stiffness(cell.stiffness, rve.hashin_shtrikman(0.45, young, POISSON).high.stiffness)
 
 
 def central_differences(function, point, step=1e-5):
@@ -287,6 +287,9 @@ def test_a_solve_that_does_not_converge_is_an_error_under_grad_too():
         ({"resolution": 10**6}, "over the limit"),
         ({"resolution": (4, 4)}, "one number or 3"),
         ({"voxel_size": (1, 0, 1)}, "voxel_size"),
+        ({"labels": one_hot(random_labels(2, (6, 6)))}, "shares of a 2-D one"),
+        ({"young": pd.Series(YOUNG, [1, 0])}, "one order"),
+        ({"young": pd.Series(YOUNG, [*"ab"]), "poisson": pd.Series(POISSON, [*"ba"])}, "one order"),
         ({"tolerance": 0}, "tolerance"),
         ({"max_steps": 0}, "max_steps"),
     ],
@@ -295,3 +298,43 @@ def test_bad_input_is_refused(change, message):
     arguments = {"labels": random_labels(2), "young": YOUNG, "poisson": POISSON} | change
     with pytest.raises(uq.InputError, match=message):
         rve.homogenize(**arguments)
+
+
+def test_where_a_periodic_image_is_cut_does_not_matter():
+    """Soft filler between wavy struts, which join up only across the faces."""
+    x, y = np.indices((96, 72)) / np.reshape([96, 72], (2, 1, 1))
+    struts = np.minimum(*((a + 0.2 * np.sin(2 * np.pi * b)) % 1 for a, b in [(x, y), (y, x)])) < 0.3
+    found = [
+        rve.homogenize(np.roll(struts, (8 * k, 8 * k), (0, 1)), [1e-3, 1], POISSON, resolution=12)
+        for k in range(9)
+    ]
+    assert_allclose(found, [found[0]] * 9, atol=1e-8)
+
+
+def test_rounding_in_an_even_mixture_changes_nothing():
+    glass = 0.5 + 1e-7 * np.random.default_rng(0).normal(size=SHAPE)
+    even, noisy = (np.stack([1 - f, f], -1) for f in (np.full(SHAPE, 0.5), glass))
+    assert_same_stiffness(*(rve.homogenize(f, YOUNG, POISSON) for f in (noisy, even)), 1e-5)
+
+
+def test_slopes_in_pure_voxels_match_differences_in_either_order_of_phases():
+    @jax.jit
+    @jax.value_and_grad
+    def young(shares, moduli):
+        return rve.solve(shares, moduli, [0.3, 0.3], tolerance=1e-12).young
+
+    solid = np.ones((12, 9, 1))
+    solid[3:6, 3:5] = 0
+    shares = np.stack([1 - solid, solid], -1)
+    for moduli, voxel, toward in ([1.0, 1e3], (4, 3), 1), ([76.0, 3.0], (9, 7), 0):
+        move = np.zeros_like(shares)
+        move[voxel] = np.roll([1, -1], toward)
+        for order in slice(None), slice(None, None, -1):
+            value, slopes = young(shares[..., order], np.array(moduli)[order])
+            moved = young((shares + 1e-5 * move)[..., order], np.array(moduli)[order])[0]
+            assert_allclose((slopes * move[..., order]).sum(), (moved - value) / 1e-5, rtol=1e-2)
+
+
+def test_a_traced_label_out_of_range_is_nan_when_resampled():
+    solve = jax.jit(lambda image: rve.homogenize(image, YOUNG, POISSON, resolution=2))
+    assert np.isnan(solve(np.array([0, 1, 2]).reshape(3, 1, 1))).all()

@@ -48,7 +48,7 @@ def known(tree: Any) -> Any:
     return None if is_traced(values) else values
 
 
-def on_host(search: Callable[..., Any], shape: tuple[int, ...], *arrays: Array) -> Array:
+def on_host(search: Callable[..., Any], shape: tuple[int, ...], *arrays: Scalar) -> Array:
     """The 32-bit integers that a NumPy function finds: at once, or by a callback under jit."""
 
     def found(*values: Array) -> np.ndarray:

@@ -97,17 +97,28 @@ def size_study(
     *,
     packings: int = 8,
     key: Key,
+    resolutions: Sequence[int] | None = None,
     progress: bool | None = None,
     **options: Any,
 ) -> SizeStudy:
-    """Solve several random packings of each count. `options` are those of `pack`."""
+    """Solve several random packings of each count. `options` are those of `pack`.
+
+    `resolutions` has one for each count; by default all get about as many voxels a particle.
+    """
+    if resolutions is not None and np.shape(resolutions) != np.shape(counts):
+        raise InputError(f"resolutions must have one value for each count, not {resolutions}.")
+    sides = (
+        {}
+        if resolutions is None
+        else dict(zip(np.ravel(counts), np.ravel(resolutions), strict=True))
+    )
     counts, packings = _ascending("counts", counts, 1), check_count("packings", packings, 2)
     keys = generator(key).integers(2**63, size=(len(counts), packings))
     found = np.empty((3, *keys.shape))
     with progress_bar("Homogenising", packings * sum(counts), progress) as advance:
         for column, row in itertools.product(range(packings), reversed(range(len(counts)))):
             packing = pack(fraction, counts[row], key=keys[row, column], **options)
-            cell = solve(packing, young, poisson)
+            cell = solve(packing, young, poisson, resolution=sides.get(counts[row]))
             found[:, row, column] = cell.young, cell.poisson, cell.anisotropy
             advance(counts[row])
     return SizeStudy(np.array(counts), *found)

@@ -12,7 +12,7 @@ from jaxuq._core.arrays import Scalar, as_floats, backend, known
 from jaxuq._core.errors import InputError, check_choice
 
 from ._elasticity import Elasticity, fibrous, isotropic
-from ._phases import PerPhase, Phases, phases_of
+from ._phases import PerPhase, Phases, phases_of, sphere_constraints
 
 # A pore's moduli, over the stiffest phase's: 0 to rounding, yet safe to divide by.
 _VOID = 1e-40
@@ -40,7 +40,9 @@ def hashin_shtrikman(fractions: Any, young: Any, poisson: Any, *, dimension: int
     shares, phases = _mixture(fractions, young, poisson)
     xp = backend(shares, phases)
     # Walpole's form, in which the extreme moduli may be those of different phases.
-    moduli, present = (_bulk(phases, dimension), phases.shear), shares > 0
+    moduli = _bulk(phases, dimension), phases.shear
+    # Of two phases, an absent one changes no value, but it keeps the slopes right.
+    present = (shares > 0) | (phases.number == 2)
     least = (xp.where(present, values, values.max()).min() for values in moduli)
     most = (xp.where(present, values, values.min()).max() for values in moduli)
     return Bounds(*(_embedded(shares, phases, dimension, *host) for host in (least, most)))
@@ -63,9 +65,9 @@ def _embedded(
     """Each phase strains as a lone inclusion in the host would."""
     bulks = _bulk(phases, dimension)
     if dimension == 3:
-        ratio = (9 * host_bulk + 8 * host_shear) / (6 * host_bulk + 12 * host_shear)
-        bulk = _mean(shares, bulks, 4 * host_shear / 3)
-        return Elasticity(isotropic(bulk, _mean(shares, phases.shear, ratio * host_shear)))
+        swelling, shearing = sphere_constraints(host_bulk, host_shear)
+        bulk, shear = _mean(shares, bulks, swelling), _mean(shares, phases.shear, shearing)
+        return Elasticity(isotropic(bulk, shear))
     yielding = shares / (bulks + host_shear)
     coupling = yielding @ phases.lame / yielding.sum()
     stiffness = fibrous(

@@ -9,8 +9,9 @@ from jaxtyping import Float, Shaped
 from jaxuq._core.arrays import Array, as_floats, backend, bucket, is_traced, known, on_host
 from jaxuq._core.errors import InputError, check_count
 
-from ._geometry import Geometry, Labels, Particles, Shares, skeleton
+from ._geometry import Geometry, Labels, Particles, Shares
 from ._grid import Grid
+from ._interfaces import skeleton
 from ._packing import Packing
 from ._phases import Phases
 from ._voxels import nearest_two
@@ -40,11 +41,16 @@ def discretised(
 
 def _packing_on_grid(packing: Packing, resolution: Any) -> tuple[Grid, Particles]:
     cell, dimension = packing.cell, packing.dimension
+    if np.ndim(packing.scale):
+        raise InputError("This is a batch of packings: solve it under jax.vmap.")
+    if (scale := known(packing.scale)) is not None and np.isnan(scale):
+        raise InputError("This packing's radii are NaN: its particles overlapped under jit.")
     # By the count and not the radius, so that every volume fraction gets the same grid.
     pitches = max(cell) * (packing.count / math.prod(cell)) ** (1 / dimension)
     if resolution is None:
         wanted = max(_DEFAULT_PITCH[dimension] * pitches, _DEFAULT_LEAST[dimension])
-        resolution = bucket(round(wanted))
+        most = (MOST_VOXELS / math.prod(cell)) ** (1 / dimension) * max(cell)
+        resolution = min(bucket(round(wanted)), int(most + 1e-6))
     shape = tuple(max(side, 2) for side in _shape(resolution, cell))
     if math.prod(shape) < _LEAST_PITCH**dimension * packing.count:
         raise InputError(
@@ -80,7 +86,7 @@ def _image_on_grid(
     if resolution is not None:
         extents = [length if side > 1 else 0 for side, length in zip(given, lengths, strict=True)]
         sides = zip(given, _shape(resolution, extents), strict=True)
-        shape = tuple(new if old > 1 else 1 for old, new in sides)
+        shape = tuple(max(new, 2) if old > 1 else 1 for old, new in sides)
     grid = _grid(shape, lengths)
     if has_shares:
         if any(np.greater(shape, given)):
@@ -97,7 +103,10 @@ def _image_on_grid(
             return grid, Labels(labels.reshape(grid.sides).astype(np.int32))
         if phases.number * grid.size > _MOST_SHARES:
             raise InputError(f"{phases.number:,} phases are too many to resample to {shape}.")
-        shares = [_resampled(labels == phase, shape) for phase in range(phases.number)]
+        validity = backend(labels).where(
+            (labels.min() >= 0) & (labels.max() < phases.number), 1, np.nan
+        )
+        shares = [_resampled(labels == phase, shape) * validity for phase in range(phases.number)]
     stacked = backend(shares).stack(shares).reshape(phases.number, *grid.sides)
     return grid, Shares(stacked, on_host(skeleton, (), stacked, phases.shear))
 
@@ -153,6 +162,12 @@ def _checked_labels(image: Shaped[Array, "..."], phases: int) -> Shaped[Array, "
         raise InputError(
             f"labels must be whole numbers, but one is {values[~whole][0]}. Give volume fractions "
             "with shape (x, y, z, phases), as np.stack([1 - f, f], axis=-1) does; z is 1 in 2-D."
+        )
+    could_be_shares = is_float and values.shape[2:] == (phases,) and (values.sum(-1) == 1).all()
+    if could_be_shares and (values != values[0, 0]).any():
+        raise InputError(
+            f"labels of shape {values.shape} could be a 3-D image or the shares of a 2-D one. "
+            "Give an image as integers, or shares as labels[:, :, None]."
         )
     if values.min() < 0 or values.max() >= phases:
         raise InputError(

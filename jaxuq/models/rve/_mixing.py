@@ -5,8 +5,6 @@ phase. At a high contrast, though, a mere sliver would cut or lock the voxel, as
 were larger. Two corrections prevent that.
 """
 
-from typing import Any
-
 import jax.numpy as jnp
 from jaxtyping import Float
 
@@ -14,7 +12,7 @@ from jaxuq._core.arrays import Array, Scalar
 
 from ._grid import Vector, total
 from ._medium import Field, Layers, Medium
-from ._phases import PerPhase, Phases
+from ._phases import PerPhase, Phases, sphere_constraints
 
 # Between these ratios of shear moduli, a phase in a stiffer skeleton turns into a pore. An image's
 # skeleton may be only particles that touch, so there it takes more.
@@ -32,7 +30,7 @@ def mixed(
     """`skeleton` is the shear modulus of the stiffest solid that spans the cell.
 
     Pores in it only thin a voxel out, since a free surface does not constrain the strain. Where
-    `oriented` is 0 there is no normal, and the layers lie in all directions.
+    `oriented` is 0 there is no interface, and the mixture is Hashin and Shtrikman's stiffest.
     """
 
     def mean(values: PerPhase) -> Field:
@@ -45,16 +43,24 @@ def mixed(
     lame, shear = jnp.where(solid, phases.lame, 1), jnp.where(solid, phases.shear, 1)
     low, high = pores
     way = jnp.log(jnp.clip(skeleton / shear, low, high) / low) / jnp.log(high / low)
-    hollow = jnp.where(solid, way**2 * (3 - 2 * way), 1)
+    hollow = jnp.where(solid, ramp(way), 1)
     layered = mean(1 - hollow)
     whole = jnp.where(layered > 0, layered, 1)
     axial = lame + 2 * shear
     terms = 1 / axial, lame / axial, 2 * shear * lame / axial, shear, 1 / shear
-    means = [jnp.where(layered > 0, mean((1 - hollow) * term), term[0]) / whole for term in terms]
+    # Where there is only pore, the slope is that for adding the stiffest solid.
+    stiffest = phases.shear.argmax()
+    means = [jnp.where(layered > 0, mean((1 - hollow) * t), t[stiffest]) / whole for t in terms]
     medium = _laminate(normal, *means)
-    if oriented is not None:
-        medium = medium.scaled(oriented, *((1 - oriented) * part for part in _scattered(medium)))
-    return medium.scaled(layered, mean(hollow * phases.lame), mean(hollow * phases.shear))
+    medium = medium.scaled(layered, mean(hollow * phases.lame), mean(hollow * phases.shear))
+    if oriented is None:
+        return medium
+    constraints = sphere_constraints(phases.bulk.max(), phases.shear.max())
+    bulk, shear = (
+        (1 - oriented) * mean(moduli / (moduli + constraint)) / mean(1 / (moduli + constraint))
+        for moduli, constraint in zip((phases.bulk, phases.shear), constraints, strict=True)
+    )
+    return medium.scaled(oriented, bulk - 2 * shear / 3, shear)
 
 
 def around_spheres(medium: Medium, share: Field, phases: Phases, radius: Scalar) -> Medium:
@@ -71,6 +77,12 @@ def around_spheres(medium: Medium, share: Field, phases: Phases, radius: Scalar)
     weight = locking / (locking + radius + 1e-9)
     bulk, shear = (1 / ((1 - share) / pure[0] + share / pure[1]) for pure in (bulk, shear))
     return medium.scaled(1 - weight, weight * (bulk - 2 * shear / 3), weight * shear)
+
+
+def ramp(value: Field) -> Field:
+    """From 0 at 0 to 1 at 1, and level at both."""
+    value = jnp.clip(value, 0, 1)
+    return value**2 * (3 - 2 * value)
 
 
 def _laminate(
@@ -90,9 +102,3 @@ def _laminate(
         normal=normal,
     )
     return Medium(axial * transfer**2 + in_plane, shear, layers)
-
-
-def _scattered(medium: Any) -> tuple[Field, Field]:
-    """Lamé's constants of a laminate's mean over all normals."""
-    coupling, across, sliding, _ = medium.layers
-    return medium.lame + 2 * coupling / 3 + across / 15, medium.shear + across / 15 + sliding / 6

@@ -81,7 +81,7 @@ class Packing(eqx.Module):
         filled = self._filled_by(sizes)
         scale = (fraction / filled) ** (1 / self.dimension)
         room = least_spacing(self.centres, sizes, np.array(self.cell))
-        fits = scale * TOUCHING <= room
+        fits = (scale * TOUCHING <= room) & (self.scale >= 0)
         if (seen := known((fraction, filled))) is not None and not is_traced(fits) and not fits:
             raise InputError(
                 f"fraction {seen[0]:.6g} would make particles overlap: these centres take at "

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxuq._core.arrays import Array, as_floats, backend, known, one_program
+from jaxuq._core.arrays import Array, Scalar, as_floats, backend, known, one_program
 from jaxuq._core.errors import InputError, require_float64
 
 PerPhase = Float[Array, " phases"]
@@ -25,9 +25,20 @@ class Phases(NamedTuple):
         return len(self.shear)
 
 
+def sphere_constraints(bulk: Scalar, shear: Scalar) -> tuple[Scalar, Scalar]:
+    """How stiffly a host of these moduli resists a sphere's swelling, and its change of shape."""
+    return 4 * shear / 3, shear * ((9 * bulk + 8 * shear) / (6 * bulk + 12 * shear))
+
+
 def phases_of(young: Any, poisson: Any) -> Phases:
     """Checked if the values are known, and otherwise NaN where they cannot be used."""
     require_float64()
+    indices = [list(values.keys()) for values in (young, poisson) if hasattr(values, "keys")]
+    if any(rows != indices[0] or _is_shuffled(rows) for rows in indices):
+        raise InputError(
+            "young and poisson are read by position, so they must list the phases in one order, "
+            f"from 0, but they are indexed {' and '.join(map(str, indices))}."
+        )
     young, poisson = as_floats("young", young), as_floats("poisson", poisson)
     if young.ndim != 1 or not young.size or poisson.shape != young.shape:
         raise InputError(
@@ -42,6 +53,10 @@ def phases_of(young: Any, poisson: Any) -> Phases:
         rule = "above -1 and below 0.5; for rubber, try 0.499"
         _refuse("poisson", np.asarray(seen), _is_ratio, rule)
     return _converted(young, poisson)
+
+
+def _is_shuffled(rows: list[Any]) -> bool:
+    return set(rows) == set(range(len(rows))) and rows != sorted(rows)
 
 
 def _is_modulus(young: PerPhase) -> Bool[Array, " phases"]:

@@ -47,7 +47,7 @@ class Homogenized(Elasticity):
     @property
     def fractions(self) -> PerPhase:
         """Each phase's share of the volume."""
-        return _plain(_fractions(self._grid, self._cell))
+        return _plain(_fractions(self._grid, self._single_cell()))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,9 +74,15 @@ class Homogenized(Elasticity):
             (seen := known(load)) is not None and not np.isfinite(seen).all()
         ):
             raise InputError(f"{name} must be six finite values, for xx, yy, zz, yz, xz and xy.")
+        cell = self._single_cell()
         mean = load if stress is None else self.compliance @ load
-        found = _fields(self._grid, self._cell, mean, self._solution)
+        found = _fields(self._grid, cell, mean, self._solution)
         return Fields(*(_plain(field).reshape(*self.shape, 6) for field in found))
+
+    def _single_cell(self) -> Cell:
+        if self.stiffness.ndim > 2:
+            raise InputError("This is a batch of cells: read its fields inside jax.vmap.")
+        return self._cell
 
     def _title(self) -> str:
         return f"{super()._title()}, on {' x '.join(map(str, self.shape))} voxels"

@@ -16,6 +16,7 @@ from jaxuq._core.reversible import moving
 
 from ._grid import Grid, Vector, stored, total
 from ._medium import Field
+from ._mixing import ramp
 
 # The formula for a voxel's share would lose digits if a normal lay nearer to a face.
 _LEAST_SLANT = 0.02
@@ -120,5 +121,4 @@ def _below_tangent(
         for along in itertools.combinations(widths, edges)
     ) / (math.factorial(dimension) * math.prod(widths))
     # A plane would leave a speck where a particle has shrunk to nothing.
-    growth = jnp.minimum(2 * radius, 1)
-    return jnp.where(height >= 0, 1 - tip, tip) * growth**2 * (3 - 2 * growth)
+    return jnp.where(height >= 0, 1 - tip, tip) * ramp(2 * radius)
