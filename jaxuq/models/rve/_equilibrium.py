@@ -19,8 +19,8 @@ from ._spectral import uniform_solver
 
 # How far single precision can lower the squared residual in one pass.
 _PASS_GAIN = 1e-10
-# The tolerance is squared for so many steps, within which laminates and their like are exact, or
-# for so many times voxels, which take no time to speak of.
+# Up to so many voxels, the tolerance is squared for the first steps, within which laminates and
+# their like are exact. On a small grid that is for as many as take no time to speak of.
 _FIRST_STEPS, _FIRST_WORK = 12, 2**18
 # A phase this much softer than the cell counts as a pore, and a load this much stiffer than the
 # softest is held to its own energy.
@@ -120,7 +120,8 @@ class Equilibrium:
     ) -> Outcome:
         """`scales(energy)` gives what the error is relative to, and the cell's stiffness."""
         tolerance, max_steps = self.accuracy
-        first_steps = jnp.minimum(max(_FIRST_STEPS, _FIRST_WORK // self.grid.size), max_steps // 2)
+        cheap = _FIRST_WORK // self.grid.size
+        first_steps = jnp.minimum(cheap and max(cheap, _FIRST_STEPS), max_steps // 2)
 
         def one_pass(state: tuple[Outcome, jax.Array]) -> tuple[Outcome, jax.Array]:
             last, credit = state

@@ -1,16 +1,17 @@
-"""A user's packing or image, checked and put on a grid."""
+"""The grid for a user's packing or image, and its geometry there."""
 
 import math
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Shaped
+from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, as_floats, backend, bucket, is_traced, known, on_host
+from jaxuq._core.arrays import as_floats, backend, bucket, is_traced, known, on_host
 from jaxuq._core.errors import InputError, check_count
 
 from ._geometry import Geometry, Labels, Particles, Shares
 from ._grid import Grid
+from ._images import checked_labels, checked_shares, phases_first, resampled
 from ._interfaces import skeleton
 from ._packing import Packing
 from ._phases import Phases
@@ -21,8 +22,6 @@ _MOST_SHARES = 16 * MOST_VOXELS
 # Voxels between neighbouring particles' centres, and the fewest along the cell, by dimension.
 _DEFAULT_PITCH, _DEFAULT_LEAST = {2: 28, 3: 15}, {2: 128, 3: 40}
 _LEAST_PITCH = 3
-# Shares kept as bytes add up to 1 only this well.
-_SLACK = 0.01
 
 
 def discretised(
@@ -79,7 +78,7 @@ def _image_on_grid(
             f"of each voxel with shape (x, y, z, phases); but its shape is {image.shape}."
         )
     has_shares = image.ndim == 4
-    image = _phases_first(image, phases.number) if has_shares else image
+    image = phases_first(image, phases.number) if has_shares else image
     given = image.shape[has_shares:]
     lengths = tuple(_voxel_size(voxel_size, len(given)) * given)
     shape = given
@@ -94,9 +93,9 @@ def _image_on_grid(
                 f"Shares of shape {given} cannot be refined to {shape}: where the phases lie in "
                 "each voxel is unknown. Give finer shares, or labels."
             )
-        shares = [_resampled(share, shape) for share in _checked_shares(image)]
+        shares = [resampled(share, shape) for share in checked_shares(image)]
     else:
-        labels = _checked_labels(image, phases.number)
+        labels = checked_labels(image, phases.number)
         if not any(np.mod(shape, given)):
             for axis, times in enumerate(np.floor_divide(shape, given).tolist()):
                 labels = labels.repeat(times, axis) if times > 1 else labels
@@ -106,7 +105,7 @@ def _image_on_grid(
         validity = backend(labels).where(
             (labels.min() >= 0) & (labels.max() < phases.number), 1, np.nan
         )
-        shares = [_resampled(labels == phase, shape) * validity for phase in range(phases.number)]
+        shares = [resampled(labels == phase, shape) * validity for phase in range(phases.number)]
     stacked = backend(shares).stack(shares).reshape(phases.number, *grid.sides)
     return grid, Shares(stacked, on_host(skeleton, (), stacked, phases.shear))
 
@@ -127,16 +126,10 @@ def _grid(shape: tuple[int, ...], lengths: tuple[float, ...]) -> Grid:
             f"A grid of shape {shape} is over the limit of {MOST_VOXELS:,} voxels: pass a lower "
             "resolution."
         )
-    steps = np.divide(lengths, shape)
+    steps, varies = np.divide(lengths, shape), np.greater(shape, 1)
     # Rounded, since equal grids share their compiled programs.
-    unit = min(
-        (step for step, side in zip(steps, shape, strict=True) if side > 1), default=steps[0]
-    )
-    spacing = [
-        round(step / unit, 12) if side > 1 else 1.0
-        for step, side in zip(steps.tolist(), shape, strict=True)
-    ]
-    return Grid((*shape, 1)[:3], tuple(map(float, (*spacing, 1.0)[:3])))
+    spacing = np.where(varies, steps / steps[varies].min(initial=np.inf), 1).round(12)
+    return Grid((*shape, 1)[:3], (*spacing.tolist(), 1.0)[:3])
 
 
 def _voxel_size(voxel_size: Any, dimension: int) -> Float[np.ndarray, " dimension"]:
@@ -150,74 +143,3 @@ def _voxel_size(voxel_size: Any, dimension: int) -> Float[np.ndarray, " dimensio
             f"voxel_size must be one positive, concrete length or {dimension}, not {voxel_size}."
         )
     return size * np.ones(dimension)
-
-
-def _checked_labels(image: Shaped[Array, "..."], phases: int) -> Shaped[Array, "..."]:
-    """Where it is traced, a wrong label gives NaN."""
-    is_float = image.dtype.kind == "f"
-    if (values := known(image)) is None:
-        return backend(image).where(image % 1 == 0, image, -1) if is_float else image
-    values = np.asarray(values)
-    if is_float and not (whole := np.isfinite(values) & (values == values.round())).all():
-        raise InputError(
-            f"labels must be whole numbers, but one is {values[~whole][0]}. Give volume fractions "
-            "with shape (x, y, z, phases), as np.stack([1 - f, f], axis=-1) does; z is 1 in 2-D."
-        )
-    could_be_shares = is_float and values.shape[2:] == (phases,) and (values.sum(-1) == 1).all()
-    if could_be_shares and (values != values[0, 0]).any():
-        raise InputError(
-            f"labels of shape {values.shape} could be a 3-D image or the shares of a 2-D one. "
-            "Give an image as integers, or shares as labels[:, :, None]."
-        )
-    if values.min() < 0 or values.max() >= phases:
-        raise InputError(
-            f"labels run from {values.min():g} to {values.max():g}, but the {phases} phases of "
-            f"young are numbered 0 to {phases - 1}. np.unique(labels, return_inverse=True)[1] "
-            "renumbers them."
-        )
-    return values
-
-
-def _phases_first(shares: Float[Array, "..."], phases: int) -> Float[Array, "phases x y z"]:
-    """The phases are on the last axis, unless only the first one fits."""
-    fits = [axis for axis in (-1, 0) if shares.shape[axis] == phases]
-    if not fits:
-        raise InputError(
-            f"Shares need shape (x, y, z, {phases}) for the {phases} phases of young, "
-            f"not {shares.shape}."
-        )
-    if len(fits) == 2 and (values := known(shares)) is not None:
-        fits.sort(key=lambda axis: bool(abs(np.sum(values, axis) - 1).max() > _SLACK))
-    return backend(shares).moveaxis(as_floats("labels", shares), fits[0], 0)
-
-
-def _checked_shares(shares: Float[Array, "phases x y z"]) -> Float[Array, "phases x y z"]:
-    xp, totals = backend(shares), shares.sum(axis=0)
-    valid = (abs(totals - 1) <= _SLACK) & (shares.min(axis=0) >= -_SLACK)
-    if (values := known(shares)) is not None and not valid.all():
-        voxel = tuple(np.argwhere(~np.asarray(valid))[0].tolist())
-        raise InputError(
-            "The phases' shares of a voxel must lie between 0 and 1 and add up to 1, but those of "
-            f"voxel {voxel} are {np.asarray(values)[:, *voxel].tolist()}."
-        )
-    shares = xp.where(shares < 0, 0, shares)
-    return shares / xp.where(valid, shares.sum(axis=0), np.nan)[None]
-
-
-def _resampled(share: Shaped[Array, "..."], shape: tuple[int, ...]) -> Float[Array, "..."]:
-    """The mean over each new voxel."""
-    xp = backend(share)
-    for axis, (old, new) in enumerate(zip(share.shape, shape, strict=True)):
-        if new == old:
-            continue
-        # In units of 1 / (old new), so that a voxel of one phase stays exactly pure.
-        starts = np.arange(new) * old
-        moved, total = xp.moveaxis(share, axis, -1), 0
-        for source in starts // new + np.arange(-(-old // new) + 1)[:, None]:
-            overlap = np.minimum(starts + old, (source + 1) * new) - np.maximum(
-                starts, source * new
-            )
-            weight = np.maximum(overlap, 0).reshape(*[1] * (share.ndim - 1), new)
-            total += moved[..., np.minimum(source, old - 1)] * weight
-        share = xp.moveaxis(total / old, -1, axis)
-    return share

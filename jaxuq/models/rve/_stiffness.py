@@ -143,9 +143,7 @@ def _energies(grid: Grid, medium: Medium, displacements: Vector) -> Float[Array,
     length, plane = grid.sides[0], math.prod(grid.sides[1:])
     depth = max(d for d in range(1, max(_SLAB // plane, 1) + 1) if length % d == 0)
     mean = uniform(np.eye(6).reshape(6, 6, *[1] * len(grid.sides)))
-    padded = jax.vmap(lambda fields: {i: grid.wrapped(u, 0, 1) for i, u in fields.items()})(
-        displacements
-    )
+    padded = jax.tree.map(jax.vmap(lambda field: grid.wrapped(field, 0, 1)), displacements)
 
     @jax.checkpoint
     def slab(arguments: tuple[Array, Medium]) -> Float[Array, "6 6"]:
