@@ -5,6 +5,7 @@ between packings. It prints its tables and saves a figure and the surrogates.
 """
 
 import argparse
+import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,7 +47,7 @@ class Study(NamedTuple):
 def simulate(x: np.ndarray, dimension: int, rng: Any, resolution: int | None) -> np.ndarray:
     """Young's modulus for each row, from a new packing each time."""
     moduli = []
-    for row in track(x, f"{len(x)} cells in {dimension}D", transient=True):
+    for row in track(x, f"{len(x)} cells in {dimension}D", disable=not sys.stdout.isatty()):
         fraction, epoxy_young, epoxy_poisson, glass_young, glass_poisson = row
         packing = rve.pack(fraction, dimension=dimension, key=rng.integers(2**63))
         young, poisson = [epoxy_young, glass_young], [epoxy_poisson, glass_poisson]
