@@ -30,6 +30,7 @@ from ._foreign import as_marginal
 from ._inference import MOST_INFERRED
 from ._inputs import Inputs, check_inputs
 from ._marginal import Marginal
+from ._parameters import parameter_slopes, parameters_of
 from ._points import as_points, as_rows, column_labels
 from ._shaped import Beta, Gamma, Student
 from ._truncated import Truncated
@@ -74,5 +75,7 @@ __all__ = [
     "compressed_scale",
     "correlation_matrix",
     "is_constant",
+    "parameter_slopes",
+    "parameters_of",
     "rank_scores",
 ]

@@ -1,6 +1,7 @@
 """Marginals whose maps have closed forms. They are differentiable in their parameters too."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -98,6 +99,7 @@ class LogNormal(_Positive):
 
     mean: Scalar = eqx.field(converter=parameter)
     std: Scalar = eqx.field(converter=parameter)
+    by_log: bool = eqx.field(static=True, default=False, kw_only=True, repr=False)
 
     def __check_init__(self) -> None:
         self._require_positive("mean", "std")
@@ -107,7 +109,15 @@ class LogNormal(_Positive):
         """The variable whose logarithm is normal with this mean and standard deviation."""
         xp = backend(Normal(log_mean, log_std))
         mean = xp.exp(log_mean + log_std**2 / 2)
-        return cls(mean, mean * xp.sqrt(xp.expm1(log_std**2)))
+        return cls(mean, mean * xp.sqrt(xp.expm1(log_std**2)), by_log=True)
+
+    @property
+    def parameters(self) -> dict[str, Scalar]:
+        names = ("log_mean", "log_std") if self.by_log else ("mean", "std")
+        return {name: getattr(self, name) for name in names}
+
+    def with_parameters(self, values: Mapping[str, Scalar]) -> Marginal:
+        return self.from_log(**values) if self.by_log else super().with_parameters(values)
 
     @property
     def log_std(self) -> Scalar:

@@ -17,7 +17,7 @@ from ._copulas import BlockCopula, Copula, stacked
 from ._discrete import Constant
 from ._foreign import as_marginal
 from ._inference import infer, tied_columns
-from ._marginal import Marginal
+from ._marginal import Marginal, with_fields
 from ._points import as_points, as_rows
 
 
@@ -143,7 +143,11 @@ class Inputs(eqx.Module):
 
     def for_sampling(self) -> tuple["Inputs", list[int]]:
         """Inputs to draw from, and the columns of a draw that have exactly this distribution."""
-        whole = self if self.whole is None else self.whole
+        if self.whole is None:
+            return self, list(range(len(self)))
+        # These very marginals, so that derivatives by their parameters reach the draws.
+        marginals = tuple((self if n in self.names else self.whole)[n] for n in self.whole.names)
+        whole = with_fields(self.whole, {"marginals": marginals})
         return whole, list(map(whole.index, self.names))
 
     def unpack(self, x: Float[Array, "*n d"]) -> dict[str, Float[Array, "*n"]]:

@@ -1,9 +1,10 @@
 """What a marginal distribution is."""
 
 import abc
+import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import equinox as eqx
 import numpy as np
@@ -11,6 +12,8 @@ from jaxtyping import Float
 
 from jaxuq._core.arrays import Array, Scalar, as_floats, backend, is_traced
 from jaxuq._core.errors import InputError
+
+Module = TypeVar("Module", bound=eqx.Module)
 
 LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
@@ -52,6 +55,16 @@ class Marginal(eqx.Module):
     def quadrature(self) -> tuple[Float[np.ndarray, " k"], Float[np.ndarray, " k"]]:
         """Nodes and weights for expectations under this distribution."""
         return np.asarray(self.from_normal(_NORMAL_NODES)), _NORMAL_WEIGHTS
+
+    @property
+    def parameters(self) -> dict[str, Scalar]:
+        """The finite numbers that define it, by the names under which they were given."""
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: value for name, value in fields.items() if _is_parameter(value)}
+
+    def with_parameters(self, values: Mapping[str, Scalar]) -> "Marginal":
+        """With tracers in place of `parameters`. They must have the same values, as tables stay."""
+        return with_fields(self, values)
 
     def _apply(self, formula: Callable[..., Any], value: Scalar) -> Array:
         xp = backend(self, value)
@@ -101,6 +114,20 @@ class TwoTailed(Marginal):
 
     def _to_normal(self, x: Any, xp: Any) -> Array:
         return normal_score(*self._tails(confine(x, *self.support, xp), xp), xp)
+
+
+def _is_parameter(value: Any) -> bool:
+    is_number = isinstance(value, float) or getattr(value, "shape", None) == ()
+    return is_number and math.isfinite(value)
+
+
+def with_fields(module: Module, values: Mapping[str, Any]) -> Module:
+    """A copy with other values in these fields, made without its constructor."""
+    changed = object.__new__(type(module))
+    for field in dataclasses.fields(module):
+        value = values.get(field.name, getattr(module, field.name))
+        object.__setattr__(changed, field.name, value)
+    return changed
 
 
 def normal_score(below: Any, above: Any, xp: Any) -> Array:

@@ -110,6 +110,19 @@ class Tabulated(Marginal):
             )
         return cls.through(coordinate, _STEP * (first - half), _STEP, knots[first:stop])
 
+    def widened(self) -> "Tabulated":
+        """The same map, from a table whose length does not depend on where the tails gave out."""
+        before = max(round((self.start + _REACH) / self.step), 0)
+        after = max(round(2 * _REACH / self.step) + 1 - before - len(self.knots), 0)
+        left = self.knots[0] + self.slopes[0] * np.arange(-before, 0)
+        right = self.knots[-1] + self.slopes[-1] * np.arange(1, after + 1)
+        knots, slopes = np.r_[left, self.knots, right], np.pad(self.slopes, (before, after), "edge")
+        return Tabulated(self.coordinate, self.start - before * self.step, self.step, knots, slopes)
+
+    @property
+    def parameters(self) -> dict[str, Scalar]:
+        return {}
+
     @property
     def support(self) -> tuple[Scalar, Scalar]:
         return self.coordinate.low, self.coordinate.high

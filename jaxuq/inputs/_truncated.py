@@ -29,6 +29,11 @@ class Truncated(Marginal):
     def support(self) -> tuple[Scalar, Scalar]:
         return self.low, self.high
 
+    @property
+    def parameters(self) -> dict[str, Scalar]:
+        # It stands for a piece of another input, whose parameters are the ones to vary.
+        return {}
+
     def __repr__(self) -> str:
         return f"Truncated({self.base!r}, low={self.low}, high={self.high})"
 

@@ -136,6 +136,9 @@ class Archimedean(Columnwise):
     def describe(self, names: Sequence[str] | None = None) -> str:
         return repr(self)
 
+    def parameters(self, names: Sequence[str]) -> dict[str, Scalar]:
+        return {"theta": self.theta}
+
     def in_order_of(self, names: Sequence[str]) -> Self:
         if len(names) < 2:
             raise InputError(f"{type(self).__name__} joins two or more inputs, but there is one.")

@@ -2,7 +2,7 @@
 
 import abc
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
@@ -10,10 +10,11 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxuq._core.arrays import HOST, Array, as_floats, backend, is_traced
+from jaxuq._core.arrays import HOST, Array, Scalar, as_floats, backend, is_traced
 from jaxuq._core.errors import InputError, listing
 from jaxuq._core.evaluate import in_parallel, over_blocks
 
+from .._marginal import with_fields
 from ._logits import FARTHEST_SCORE
 
 Columns = Float[Array, "d n"]
@@ -72,6 +73,14 @@ class Copula(eqx.Module):
     def describe(self, names: Sequence[str] | None = None) -> str:
         """In a few words, for inputs with these names."""
         return type(self).__name__
+
+    def parameters(self, names: Sequence[str]) -> dict[str, Scalar]:
+        """The numbers that define it, labelled for inputs with these names."""
+        return {}
+
+    def with_parameters(self, names: Sequence[str], values: Mapping[str, Scalar]) -> "Copula":
+        """With tracers of the same values in place of `parameters`."""
+        return with_fields(self, values)
 
     def score_correlation(self) -> Float[np.ndarray, "d d"]:
         """The correlation matrix of the scores, to about three digits."""

@@ -8,9 +8,10 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend
+from jaxuq._core.arrays import Array, Scalar, backend
 from jaxuq._core.errors import InputError, check_type, listing
 
+from .._marginal import with_fields
 from ._base import Copula
 from ._gaussian import GaussianCopula
 
@@ -84,6 +85,27 @@ class BlockCopula(Copula):
             )
         # A column that no block holds is independent.
         return self.subset([self.labels.index(n) if n in self.labels else -1 for n in names])
+
+    def _named(self, names: Sequence[str]) -> Iterator[tuple[Copula, list[str], dict[str, str]]]:
+        """Each block, its inputs, and labels that tell its parameters from those of the others."""
+        for columns, block in zip(self.columns, self.blocks, strict=True):
+            own = [names[column] for column in columns]
+            group = f"({', '.join(own)})"
+            yield block, own, {p: p if "(" in p else p + group for p in block.parameters(own)}
+
+    def parameters(self, names: Sequence[str]) -> dict[str, Scalar]:
+        return {
+            labels[name]: value
+            for block, own, labels in self._named(names)
+            for name, value in block.parameters(own).items()
+        }
+
+    def with_parameters(self, names: Sequence[str], values: Mapping[str, Scalar]) -> Copula:
+        blocks = tuple(
+            block.with_parameters(own, {name: values[label] for name, label in labels.items()})
+            for block, own, labels in self._named(names)
+        )
+        return with_fields(self, {"blocks": blocks})
 
     def _among(self, columns: Sequence[int]) -> Iterator[tuple[Copula, list[int], list[int]]]:
         """Each block, its places in `columns`, and which of its own columns those are."""

@@ -8,17 +8,26 @@ import numpy as np
 from jaxtyping import Bool, Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, backend
+from jaxuq._core.arrays import Array, Scalar, backend
 from jaxuq._core.errors import InputError
 
 from .. import _nataf
 from .._density import atoms_among
 from .._discrete import Discrete
 from .._foreign import as_marginal
+from .._marginal import with_fields
 from .._points import as_rows, column_labels
 from ._base import Copula, places
 from ._evidence import correlated_groups, rank_scores
-from ._matrices import cholesky_factor, correlation_matrix, matrix_labels, submatrix
+from ._matrices import (
+    cholesky_factor,
+    correlation_matrix,
+    factor_following,
+    matrix_labels,
+    named_correlations,
+    submatrix,
+    with_correlations,
+)
 
 
 @storable
@@ -110,15 +119,26 @@ class GaussianCopula(Copula):
     def score_correlation(self) -> Float[np.ndarray, "d d"]:
         return np.asarray(self.correlation)
 
+    def parameters(self, names: Sequence[str]) -> dict[str, Scalar]:
+        return named_correlations(self.correlation, names)
+
+    def with_parameters(self, names: Sequence[str], values: Mapping[str, Scalar]) -> Copula:
+        return with_fields(
+            self, {"correlation": with_correlations(self.correlation, names, values)}
+        )
+
+    def _factor(self) -> Float[Array, "d d"]:
+        return factor_following(self.factor, self.correlation)
+
     def correlate(self, u: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
-        return self._checked(u) @ self.factor.T
+        return self._checked(u) @ self._factor().T
 
     def decorrelate(self, z: Float[Array, "*n d"]) -> Float[Array, "*n d"]:
-        return self._checked(z) @ backend(self).linalg.inv(self.factor).T
+        return self._checked(z) @ backend(self).linalg.inv(self._factor()).T
 
     def log_density(self, z: Float[Array, "*n d"]) -> Float[Array, "*n"]:
         xp, z = backend(self, z), self._checked(z)
-        return (z**2 - self.decorrelate(z) ** 2).sum(-1) / 2 - xp.log(xp.diag(self.factor)).sum()
+        return (z**2 - self.decorrelate(z) ** 2).sum(-1) / 2 - xp.log(xp.diag(self._factor())).sum()
 
 
 def _before_ties(

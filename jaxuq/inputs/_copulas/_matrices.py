@@ -1,14 +1,16 @@
 """Reading and checking correlation matrices."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, as_floats, backend, is_traced
+from jaxuq._core.arrays import Array, Scalar, as_floats, backend, is_traced
 from jaxuq._core.errors import InputError, listing
 
+from .._following import following
 from .._points import column_labels
 
 _LEAST_EIGENVALUE = 1e-12
@@ -66,6 +68,32 @@ def cholesky_factor(
             f"{'' if len(guilty) == 2 else ' contradict each other, or leave one no freedom'}."
         )
     return backend(correlation).linalg.cholesky(correlation)
+
+
+def factor_following(
+    factor: Float[Array, "d d"], correlation: Float[Array, "d d"]
+) -> Float[Array, "d d"]:
+    return following(factor, jnp.linalg.cholesky, correlation)
+
+
+def named_correlations(correlation: Float[Array, "d d"], names: Sequence[str]) -> dict[str, Scalar]:
+    """The entries that are not zero, each pair once."""
+    return {name: float(correlation[pair]) for name, pair in _pairs(correlation, names).items()}
+
+
+def with_correlations(
+    correlation: Float[Array, "d d"], names: Sequence[str], values: Mapping[str, Scalar]
+) -> Float[Array, "d d"]:
+    if not (pairs := _pairs(correlation, names)):
+        return correlation
+    entries = jnp.stack([values[name] for name in pairs])
+    upper = jnp.zeros_like(correlation).at[*np.transpose(list(pairs.values()))].set(entries)
+    return upper + upper.T + np.eye(len(names))
+
+
+def _pairs(correlation: Float[Array, "d d"], names: Sequence[str]) -> dict[str, tuple[int, int]]:
+    entries = np.argwhere(np.triu(correlation, 1))
+    return {f"correlation({names[i]}, {names[j]})": (i, j) for i, j in entries}
 
 
 def _contradiction(correlation: Float[np.ndarray, "d d"]) -> list[int]:

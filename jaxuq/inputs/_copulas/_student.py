@@ -2,10 +2,11 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import numpy as np
 from jaxtyping import Float
 
@@ -13,9 +14,20 @@ from jaxuq._core.archive import storable
 from jaxuq._core.arrays import HOST, Array, Scalar, as_floats, backend, is_traced
 from jaxuq._core.errors import InputError
 
+from .._following import table_following, table_of
+from .._marginal import parameter, with_fields
+from .._shaped import student_tails
 from .._tabulated import Tabulated, Unbounding
-from ._base import Columns, Columnwise, member, scan, stacked
-from ._matrices import cholesky_factor, correlation_matrix, matrix_labels, submatrix
+from ._base import Columns, Columnwise, Copula, member, scan, stacked
+from ._matrices import (
+    cholesky_factor,
+    correlation_matrix,
+    factor_following,
+    matrix_labels,
+    named_correlations,
+    submatrix,
+    with_correlations,
+)
 
 _STEP = 1 / 64
 _REACH = 16
@@ -50,26 +62,26 @@ class StudentCopula(Columnwise):
     """
 
     correlation: Float[Array, "d d"]
-    df: float = eqx.field(static=True)
+    df: Scalar
     factor: Float[Array, "d d"] = eqx.field(repr=False)
     # Stacked: given k other columns, one has df + k degrees of freedom.
     tables: Tabulated = eqx.field(repr=False)
     labels: tuple[str, ...] | None = eqx.field(static=True)
 
-    def __init__(self, correlation: Any, df: float, labels: Sequence[str] | None = None) -> None:
+    def __init__(self, correlation: Any, df: Scalar, labels: Sequence[str] | None = None) -> None:
         number = as_floats("df", df)
-        if is_traced(number) or number.shape or not 1 <= number <= 1e6:
+        if number.shape or not (is_traced(number) or 1 <= number <= 1e6):
             raise InputError(
-                f"StudentCopula: df must be a plain number from 1 to 1e6, not {df!r}. It cannot "
-                "be traced, and beyond that range the copula is a GaussianCopula."
+                f"StudentCopula: df must be a number from 1 to 1e6, not {df!r}. Beyond that "
+                "range the copula is a GaussianCopula."
             )
-        self.df, self.labels = float(number), matrix_labels(correlation, labels)
+        self.df, self.labels = parameter(number), matrix_labels(correlation, labels)
         self.correlation = correlation_matrix(correlation)
         self.factor = cholesky_factor(self.correlation, self.labels)
-        self.tables = stacked([student_table(self.df + k) for k in range(len(self.factor))])
+        self.tables = stacked([table_of(student_table, self.df + k) for k in range(self.size)])
 
     @classmethod
-    def from_kendall(cls, tau: Any, df: float) -> "StudentCopula":
+    def from_kendall(cls, tau: Any, df: Scalar) -> "StudentCopula":
         """The copula with this matrix of Kendall's rank correlations."""
         ranks = correlation_matrix(tau, "Kendall correlation")
         return cls(backend(ranks).sin(np.pi / 2 * ranks), df, matrix_labels(tau))
@@ -79,7 +91,21 @@ class StudentCopula(Columnwise):
         return len(self.correlation)
 
     def describe(self, names: Sequence[str] | None = None) -> str:
-        return f"StudentCopula(df={self.df:g})"
+        return "StudentCopula" if is_traced(self.df) else f"StudentCopula(df={self.df:g})"
+
+    def parameters(self, names: Sequence[str]) -> dict[str, Scalar]:
+        return named_correlations(self.correlation, names) | {"df": self.df}
+
+    def with_parameters(self, names: Sequence[str], values: Mapping[str, Scalar]) -> Copula:
+        correlation = with_correlations(self.correlation, names, values)
+        return with_fields(self, {"correlation": correlation, "df": values["df"]})
+
+    def _apply(self, formula: Callable[..., Array], values: Any) -> Array:
+        fields = {"factor": factor_following(self.factor, self.correlation), "tables": self.tables}
+        if is_traced(self.df):
+            follow = jax.vmap(lambda table, df: table_following(table, student_tails, df))
+            fields["tables"] = follow(self.tables, self.df + np.arange(self.size))
+        return Columnwise._apply(with_fields(self, fields), formula, values)
 
     def subset(self, columns: Sequence[int]) -> "StudentCopula | None":
         if len(columns) < 2:
