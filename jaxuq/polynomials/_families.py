@@ -168,7 +168,7 @@ def _family(m: Marginal, degree: int, compress: bool) -> _Family:
         case marginals.Exponential():
             return _Family("Laguerre", 0.0, 1 / m.rate, *_laguerre(1.0, k))
         case marginals.Gamma():
-            return _Family("Laguerre", 0.0, m.scale, *_laguerre(m.shape, k))
+            return _Family("Laguerre", 0.0, m.scale, *_laguerre(float(m.shape), k))
         case marginals.Beta():
             return _Family("Jacobi", *_centre_and_radius(m.low, m.high), *_jacobi(m, k))
     nodes, weights = m.quadrature()
