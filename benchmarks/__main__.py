@@ -20,6 +20,7 @@ from . import (
     reduction,
     rve,
     sensitivity,
+    simulate,
     stochastic,
     tables,
     tds,
@@ -41,6 +42,7 @@ GROUPS = (
     | reduction.GROUPS
     | copulas.GROUPS
     | rve.GROUPS
+    | simulate.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):

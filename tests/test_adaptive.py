@@ -114,7 +114,7 @@ def test_failed_runs_are_kept_apart_and_avoided():
     def partial(x):
         return np.nan if x[0] > 0.8 else np.array([peak(x), x[1]])
 
-    with pytest.warns(uq.UQWarning, match="runs were not finite"):
+    with pytest.warns(uq.UQWarning, match="runs failed.*not finite"):
         model = uq.fit_adaptive(partial, SQUARE, uq.Kriging(), 60)
     assert len(model.x) + len(model.failures) == 60 and len(model.failures) < 15
     with pytest.raises(uq.ModelFailure, match="Only 0 of"):

@@ -170,7 +170,7 @@ def test_two_stages_keep_the_runs_that_did_not_fail():
     def simulator(x, key):
         return np.nan if x[0] > 0.95 else float(jax.random.normal(key))
 
-    with pytest.warns(uq.UQWarning, match="runs were not finite"):
+    with pytest.warns(uq.UQWarning, match="runs failed.*not finite"):
         x, y = uq.two_stage(simulator, LINE, np.linspace(0, 1, 8)[:, None], 80, key=0)
     assert np.isfinite(y).all() and x.max() < 0.95 and len(y) >= 70
 

@@ -4,7 +4,7 @@ import math
 import numbers
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from jaxuq._core.random import Key, generator
 from jaxuq.calibration import Posterior
 from jaxuq.design import SobolSequence, sample
 from jaxuq.inputs import Inputs, check_inputs
+from jaxuq.simulate import Options, Simulator
 from jaxuq.surrogates import PCE, Blendable, Surrogate, training_data
 
 from ._adapted import Adapted
@@ -33,7 +34,7 @@ from ._runs import Runs
 
 
 def fit_adaptive(
-    f: Callable[[Any], Any],
+    f: Simulator,
     inputs: Inputs,
     method: Blendable,
     budget: int,
@@ -47,6 +48,7 @@ def fit_adaptive(
     y: Any = None,
     posterior: Callable[[Surrogate], Posterior] | None = None,
     progress: bool | None = None,
+    **options: Unpack[Options],
 ) -> Adapted:
     """Fit `method` to at most `budget` runs of `f`, chosen `batch` at a time by `criterion`.
 
@@ -54,6 +56,9 @@ def fit_adaptive(
     under `goal`. `x` and `y` are runs made already, which count toward the budget. With
     `posterior`, a function of the surrogate, runs go where its result lies until that stops moving.
     Any exception on the way carries the runs so far, as `error.x` and `error.y`.
+
+    `f` may be a `Command` or a `UMBridge`, and `options` are those of `run`: with `store`, the same
+    call resumes. A function runs in this process without `workers`, `executor` or `timeout`.
     """
     require_float64()
     check_inputs(inputs)
@@ -71,23 +76,16 @@ def fit_adaptive(
         raise InputError("x and y must be given together.")
     if budget < (least := method.least_runs(len(inputs.varying))) - 2:
         raise InputError(f"This method needs about {least} runs, and the budget is {budget}.")
-    runs = Runs(f, inputs, jit)
-    if x is not None:
-        runs.adopt(x, y)
     focus = None if posterior is None else Focus(posterior, inputs)
     _rehearse(method, inputs, least)
-    study = _Study(Planner(runs, method, criterion, focus, generator(key)), budget, goal, batch)
-    try:
+    with Runs(
+        f, inputs, jit, advice="Pass them to fit_adaptive as x= and y= to go on.", **options
+    ) as runs:
+        if x is not None:
+            runs.adopt(x, y)
+        study = _Study(Planner(runs, method, criterion, focus, generator(key)), budget, goal, batch)
         with progress_bar("Running", budget - len(runs), progress) as advance:
             return study.finished(advance)
-    except BaseException as error:
-        if len(runs):
-            error.x, error.y = runs.x, runs.y  # type: ignore[attr-defined]
-            error.add_note(
-                f"The {len(runs)} runs so far are this exception's .x and .y (in a notebook, "
-                "sys.last_value.x and .y). Pass them to fit_adaptive as x= and y= to go on."
-            )
-        raise
 
 
 def _rehearse(method: Blendable, inputs: Inputs, least: int) -> None:
@@ -161,7 +159,8 @@ class _Study:
         if self._usable() < 3:
             raise ModelFailure(
                 f"Only {self._usable()} of {len(runs)} runs gave a finite output at distinct "
-                "points, and a fit needs three."
+                "points, and a fit needs three. "
+                + (runs.result.failure_note() if runs.result.failures else "")
             )
         return self._adapted(*self._assessed(last=True))
 
@@ -174,8 +173,8 @@ class _Study:
         if posterior is not None:
             notes += [f"After {len(runs)} runs the posterior is still moving."] * (not enough)
             notes += posterior.notes
-        if failed := np.count_nonzero(~good):
-            notes.append(f"{failed} of {len(runs)} runs were not finite, and are left out.")
+        if not good.all():
+            notes.append(runs.result.failure_note())
         return Adapted(
             inputs=runs.inputs,
             base=latest.model,
@@ -185,6 +184,6 @@ class _Study:
             history=np.array(self._history),
             posterior=posterior,
             output_names=runs.output_names or latest.model.output_names,
-            notes=tuple(map(warn, notes)),
+            notes=(*runs.notes, *map(warn, notes)),
             **latest.errors,
         )

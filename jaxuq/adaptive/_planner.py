@@ -46,24 +46,29 @@ class Planner:
         """Makes `count` runs if there are as many new points, and says how many it made."""
         runs, before = self.runs, len(self.runs)
         if count > 0 and self.criterion == "mipt":
-            points = self._sample(count, MIPT(runs.x if before else None))
-            runs.run(runs.unseen(points, self.method), advance)
+            self._run(self._sample(count, MIPT(runs.x if before else None)), count, advance)
         elif latest is not None:
             exploring = int((before + count) * _EXPLORING) - int(before * _EXPLORING)
-            runs.run(runs.unseen(self._chosen(latest, count - exploring), self.method), advance)
+            self._run(self._chosen(latest, count - exploring), count - exploring, advance)
         if (left := before + count - len(runs)) > 0:
             # Discrete inputs repeat themselves, so there are points to spare.
             sequence = self._sample(4 * (before + count) + 64, SobolSequence(), self._seed)
-            runs.run(runs.unseen(sequence, self.method)[:left], advance)
+            self._run(sequence, left, advance)
         return len(runs) - before
 
     def probe(self, latest: Round, count: int, advance: Callable[[int], None]) -> None:
         """Runs in the widest gaps and the tails, whatever the surrogate expects there."""
         survey = latest.survey
         gaps = survey.distance[:, 0] ** 8 * latest.good[survey.nearest[:, 0]]
-        self.runs.run(
-            self.runs.unseen(latest.draws[survey.best(gaps, count)], self.method), advance
-        )
+        self._run(latest.draws[survey.best(gaps, count)], count, advance)
+
+    def _run(self, points: np.ndarray, count: int, advance: Callable[[int], None]) -> None:
+        """The first `count` new points, or fewer if runs from the store take their place."""
+        runs, wanted = self.runs, len(self.runs) + count
+        chosen = runs.unseen(points, self.method)[:count]
+        if runs.catch_up(chosen, advance):
+            chosen = runs.unseen(points, self.method)[: max(wanted - len(runs), 0)]
+        runs.run(chosen, advance)
 
     def _chosen(self, latest: Round, count: int) -> Float[np.ndarray, "_ d"]:
         draws, survey = latest.draws, latest.survey

@@ -1,51 +1,70 @@
 """The runs of a simulator so far. Each is kept as soon as it ends, and none is made twice."""
 
-import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self, Unpack
 
 import numpy as np
 from jaxtyping import Bool, Float
 
-from jaxuq._core.arrays import as_floats
-from jaxuq._core.errors import InputError
-from jaxuq._core.evaluate import evaluate
-from jaxuq._core.tracing import BlackBox, trace
+from jaxuq import simulate
+from jaxuq._core.random import Key
 from jaxuq.inputs import Inputs
+from jaxuq.simulate import Campaign, Options, Outcome, Simulator
 from jaxuq.surrogates import Blendable, earlier_runs
 
 
 class Runs:
-    """`x` and `y` hold every run. A failed one has an output that is not finite."""
+    """`x` and `y` hold every run, with NaN as a failed one's output.
 
-    def __init__(self, function: Callable[[Any], Any], inputs: Inputs, jit: bool) -> None:
-        if not callable(function):
-            raise InputError(f"f must be a function, not {type(function).__name__}.")
-        self.inputs, self._function = inputs, function
-        self._kernel = trace(function, (len(inputs),), False) if jit else None
-        self._x: list[np.ndarray] = []
-        self._y: list[np.ndarray] = []
-        self._shape: tuple[int, ...] | None = None
-        self.output_names: tuple[str, ...] = ()
+    Use it in `with`, which frees the store and the workers, and gives any exception the runs so
+    far, with `advice` on how to go on without a store.
+    """
+
+    def __init__(
+        self,
+        function: Simulator,
+        inputs: Inputs,
+        jit: bool,
+        *,
+        key: Key | None = None,
+        advice: str = "With store=, the same call resumes.",
+        **options: Unpack[Options],
+    ) -> None:
+        self._campaign = Campaign(function, inputs, jit=jit, key=key, here=True, **options)
+        self.inputs, self.notes = inputs, self._campaign.notes
+        self._advice = "The same call resumes." if options.get("store") else advice
+        self._given_names: tuple[str, ...] = ()
+        self._outcomes: list[Outcome | None] = []
+        self.x: Float[np.ndarray, "n d"] = np.empty((0, len(inputs)))
+        self._keep(self.x, [])
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if error is not None:
+            simulate.attach(error, self.x, self.y, self._advice)
+        self._campaign.__exit__()
 
     def __len__(self) -> int:
-        return len(self._x)
-
-    @property
-    def x(self) -> Float[np.ndarray, "n d"]:
-        return np.reshape(self._x, (len(self), len(self.inputs)))
+        return len(self.x)
 
     @property
     def y(self) -> Float[np.ndarray, "n *out"]:
-        return np.array([np.broadcast_to(output, self._shape or ()) for output in self._y])
+        return simulate.padded(self.result)
 
     @property
     def succeeded(self) -> Bool[np.ndarray, " n"]:
-        return np.array([np.isfinite(output).all() for output in self._y], bool)
+        return np.isin(np.arange(len(self)), self.result.rows)
+
+    @property
+    def output_names(self) -> tuple[str, ...]:
+        named = self.result.output_names if self.result.y.ndim == 2 else ()
+        return named or self._given_names
 
     def adopt(self, x: Any, y: Any) -> None:
-        x, y, self.output_names = earlier_runs(self.inputs, x, y)
-        self._keep(x, y)
+        x, y, self._given_names = earlier_runs(self.inputs, x, y)
+        self._keep(x, [*simulate.outcomes_of(y)])
 
     def unseen(self, x: Float[np.ndarray, "n d"], method: Blendable) -> Float[np.ndarray, "_ d"]:
         """Without repeats and the points that were run, which a table may have rounded."""
@@ -59,24 +78,31 @@ class Runs:
         return x[first[np.isinf(gaps)]]
 
     def run(self, x: Float[np.ndarray, "n d"], advance: Callable[[int], None]) -> None:
-        together = isinstance(self._function, BlackBox) and self._function.vectorized
-        if len(x) and (self._kernel is not None or together):
-            self._keep(x, self._function(x) if self._kernel is None else evaluate(self._kernel, x))
-            advance(len(x))
-            return
-        for point in x:
-            self._keep([point], [as_floats("The model's output", self._function(point.copy()))])
-            advance(1)
+        """Takes from the store what is there, and makes the rest."""
+        x = np.array(x, float)
+        try:
+            self._campaign.run(x, advance)
+        finally:
+            self._keep(x, self._campaign.latest)
 
-    def _keep(self, x: Any, y: Any) -> None:
-        for point, output in zip(x, y, strict=True):
-            output = np.array(output, float)  # a copy, since a simulator may reuse its buffer
-            if output.shape or math.isfinite(output):  # a lone NaN may stand for any shape
-                self._shape = output.shape if self._shape is None else self._shape
-                if output.shape != self._shape:
-                    raise InputError(
-                        f"f returned shape {output.shape} at {point.tolist()}, but {self._shape} "
-                        "before."
-                    )
-            self._x.append(np.array(point))
-            self._y.append(output)
+    def catch_up(self, x: Float[np.ndarray, "n d"], advance: Callable[[int], None]) -> bool:
+        """Before the next points `x` cost a run, takes in the store's other runs, if it has any.
+
+        The same call retraces its steps and finds none. One with a larger budget soon goes another
+        way, and must not waste what is there.
+        """
+        stored = self._campaign.unused()
+        if not len(stored) or not self._campaign.lacks(x):
+            return False
+        low, high = np.array([marginal.support for marginal in self.inputs.marginals], float).T
+        taken = set(map(tuple, np.vstack([self.x, x]).tolist()))
+        others = [point not in taken for point in map(tuple, stored.tolist())]
+        stored = stored[((low <= stored) & (stored <= high)).all(axis=1) & others]
+        self.run(stored, advance)
+        return len(stored) > 0
+
+    def _keep(self, x: Float[np.ndarray, "n d"], outcomes: list[Outcome | None]) -> None:
+        ended = [row for row, outcome in enumerate(outcomes) if outcome is not None]
+        self.x = np.vstack([self.x, x[ended]])
+        self._outcomes += [outcomes[row] for row in ended]
+        self.result = simulate.collect(self.inputs.names, self.x, self._outcomes)

@@ -19,6 +19,11 @@ class Problem:
     inputs: Inputs
     formula: Callable[..., Array]
 
+    @property
+    def __name__(self) -> str:
+        """By which a run store knows it."""
+        return self.formula.__name__
+
     def __call__(self, x: Float[Array, "*n d"]) -> Float[Array, "*n"]:
         x = as_points(x, self.inputs.names)
         return self.formula(backend(x), *self.inputs.unpack(x).values())

@@ -18,6 +18,7 @@ from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, under_a_trace
 from jaxuq._core.tracing import BlackBox, trace
 from jaxuq.design import sample
 from jaxuq.inputs import Inputs, check_inputs
+from jaxuq.simulate import External, as_black_box
 
 from ._base import Surrogate
 from ._derived import output_shape
@@ -59,6 +60,8 @@ class Subject:
             self.kernel = self._reordered(self.surrogate.mean_kernel())
         elif isinstance(model, BlackBox):
             self.kernel = HostKernel(model)
+        elif isinstance(model, External):
+            self.kernel = HostKernel(as_black_box(model, inputs))
         else:
             self.kernel = trace(model, (len(inputs),), differentiated)
 

@@ -1,0 +1,64 @@
+"""Whose runs a store holds."""
+
+import hashlib
+import inspect
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jaxuq._core.errors import InputError, listing, warn
+
+from ._reads import reads
+
+
+class Identity(NamedTuple):
+    inputs: tuple[str, ...]
+    version: str
+    key: list[int] | None
+    # A digest of what a default version leaves out, such as a function's code.
+    fingerprint: str | None
+
+    def admitted_by(self, stored: "Identity", folder: Path) -> tuple[str, ...]:
+        """Refuses another simulator's store, and warns if it may be one."""
+        start = f"The store {folder} holds runs"
+        if self.inputs != stored.inputs:
+            same = sorted(self.inputs) == sorted(stored.inputs)
+            raise InputError(
+                f"{start} of the inputs {listing(stored.inputs)}, not {listing(self.inputs)}. "
+                + ("List them in that order." if same else "Choose another folder.")
+            )
+        if self.version != stored.version:
+            raise InputError(
+                f"{start} of version {stored.version!r}, not {self.version!r}. Choose another "
+                "folder, or pass the store's as version= if the results are the same."
+            )
+        if self.key != stored.key:
+            had = "without a key" if stored.key is None else "with another key"
+            raise InputError(f"{start} made {had}. Call it as before, or choose another folder.")
+        if stored.fingerprint and self.fingerprint not in (None, stored.fingerprint):
+            doubt = (
+                f"{start} of {self.version!r}, whose code or settings have changed since. Those "
+                "runs are reused. Choose another folder if its results have changed too, or else "
+                f"pass version={self.version!r}."
+            )
+            return (warn(doubt),)
+        return ()
+
+
+def digest(parts: Iterable[Any]) -> str:
+    total = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        total.update(hashlib.blake2b(part if type(part) is bytes else repr(part).encode()).digest())
+    return total.hexdigest()
+
+
+def function_version(function: Any) -> tuple[str, str]:
+    """The default version and the fingerprint."""
+    name = getattr(function, "__name__", None)
+    if not isinstance(name, str) or name == "<lambda>" or inspect.ismethod(function):
+        what = "lambda" if name == "<lambda>" else type(function).__name__
+        raise InputError(
+            f"A store tells simulators apart by name, and this {what} has none of its own. Pass "
+            'one, such as version="beam-1".'
+        )
+    return name, digest(reads(function).constants)

@@ -1,0 +1,123 @@
+"""The user's own code that a function calls, and the plain values that this code reads."""
+
+import dis
+import functools
+import inspect
+import random
+import site
+import sys
+import sysconfig
+import types
+from collections.abc import Iterator
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+GENERATORS = np.random.Generator, np.random.RandomState, random.Random
+_SIMPLE = int, float, complex, str, bytes, PurePath, np.number, np.bool_, type(None)
+
+
+class Reads(NamedTuple):
+    # Code, and values other than lists and dicts, which often count calls or cache results.
+    constants: list[Any]
+    # Module, name and value of globals that a worker's fresh import may not have.
+    settings: list[tuple[str, str, Any]]
+
+
+def _is_plain(value: Any, containers: tuple[type, ...], depth: int = 4) -> bool:
+    if type(value) in containers:
+        items = value.items() if isinstance(value, dict) else value
+        return depth > 0 and all(_is_plain(item, containers, depth - 1) for item in items)
+    return isinstance(value, _SIMPLE) or (type(value) is np.ndarray and value.dtype != object)
+
+
+def _comparable(value: Any) -> Iterator[Any]:
+    if isinstance(value, tuple):
+        for item in value:
+            yield from _comparable(item)
+    else:
+        yield value.tobytes() if isinstance(value, np.ndarray) else value
+
+
+@functools.cache
+def _libraries() -> tuple[str, ...]:
+    return sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages()
+
+
+def _is_users(namespace: dict[str, Any]) -> bool:
+    package = str(namespace.get("__name__")).partition(".")[0]
+    if package == "jaxuq" or package in sys.builtin_module_names:
+        return False
+    return package == "__main__" or not str(namespace.get("__file__")).startswith(_libraries())
+
+
+def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            yield from _nested(constant)
+
+
+class _Walk:
+    def __init__(self) -> None:
+        self.found, self._seen = Reads([], []), set[Any]()
+
+    def value(self, value: Any, names: list[str]) -> None:
+        """`names` are the attributes that might be asked of it."""
+        if _is_plain(value, (tuple,)):
+            self.found.constants.extend(_comparable(value))
+        elif isinstance(value, types.ModuleType):
+            if _is_users(vars(value)):
+                self._globals(vars(value), names)
+        elif isinstance(value, functools.partial):
+            for part in value.func, *value.args, *value.keywords.values():
+                self.value(part, names)
+        elif isinstance(value, types.FunctionType) and _is_users(value.__globals__):
+            self._function(value)
+        elif isinstance(value, types.MethodType):
+            self.value(value.__func__, names)
+        elif callable(value) and not isinstance(value, type):
+            if (inner := inspect.unwrap(value)) is not value:
+                self.value(inner, names)
+            elif isinstance(call := type(value).__call__, types.FunctionType):
+                self.value(call, names)
+
+    def _is_new(self, *key: Any) -> bool:
+        new = key not in self._seen
+        self._seen.add(key)
+        return new
+
+    def _globals(self, namespace: dict[str, Any], names: list[str]) -> None:
+        module = sys.modules.get(namespace.get("__name__", ""))
+        imported = module is not None and vars(module) is namespace
+        for name in names:
+            if name in namespace and self._is_new(id(namespace), name):
+                value = namespace[name]
+                plain = _is_plain(value, (tuple, list, dict)) or isinstance(value, GENERATORS)
+                if plain and imported and namespace["__name__"] != "__main__":
+                    self.found.settings.append((namespace["__name__"], name, value))
+                self.value(value, names)
+
+    def _function(self, function: types.FunctionType) -> None:
+        if not self._is_new(function):
+            return
+        codes = list(_nested(function.__code__))
+        steps = [step for code in codes for step in dis.get_instructions(code)]
+        assigned = {s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
+        names = sorted({name for code in codes for name in code.co_names} - assigned)
+        for code in codes:
+            literals = [c for c in code.co_consts if _is_plain(c, (tuple,))]
+            self.found.constants.extend([code.co_code, code.co_names, literals])
+        self._globals(function.__globals__, names)
+        for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):
+            if name not in assigned and cell != types.CellType():
+                self.value(cell.cell_contents, names)
+        for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
+            self.value(default, names)
+
+
+def reads(function: Any) -> Reads:
+    walk = _Walk()
+    walk.value(function, [])
+    return walk.found
