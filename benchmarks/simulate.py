@@ -49,7 +49,7 @@ def _ours(workers, stored=True):
 
 
 def _openturns(workers):
-    """The wrapper of its manual: a temporary folder, replace, execute and get."""
+    """A temporary folder, its `replace`, `subprocess` as it advises, and its `get_value`."""
     import openturns as ot
     from openturns import coupling_tools
 
@@ -58,7 +58,7 @@ def _openturns(workers):
             with tempfile.TemporaryDirectory() as work:
                 deck, out = f"{work}/deck", f"{work}/out"
                 coupling_tools.replace(str(folder / "deck"), deck, ["{{a}}", "{{b}}"], point)
-                coupling_tools.execute("cp deck out", cwd=work, timeout=60)
+                subprocess.run(["cp", "deck", "out"], cwd=work, timeout=60, check=True)
                 return [coupling_tools.get_value(out, skip_line=1)]
 
         if workers == 1:

@@ -21,16 +21,30 @@ from benchmarks.campaigns import is_gone, wait_for
 
 SQUARE = uniforms(2)
 X = np.column_stack([np.arange(100) / 100, np.linspace(1, 0, 100)])
+MODULE = """
+import os
+SCALE, owner = 1, None
+
+def start():
+    global owner
+    owner = owner or os.getpid()
+
+def scaled(x):
+    start()
+    assert owner == os.getpid()
+    return SCALE * x[0]
+"""
 
 
 def test_workers_see_this_process_as_it_is_now_and_do_not_load_jax(tmp_path, monkeypatch):
-    (tmp_path / "my_model.py").write_text("SCALE = 1\ndef scaled(x):\n    return SCALE * x[0]\n")
+    (tmp_path / "my_model.py").write_text(MODULE)
     (tmp_path / "offset").write_text("7")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend("")
     monkeypatch.setenv("MY_SETTING", "5")
     model = __import__("my_model")
     model.SCALE = 3
+    model.start()
 
     def simulator(x):
         settings = np.loadtxt("offset"), float(os.environ["MY_SETTING"]), "jax" in sys.modules

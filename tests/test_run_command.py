@@ -176,7 +176,7 @@ def test_analyses_and_adaptive_fits_take_a_command():
         ("solver {{a}}", {}, "write './solver'"),
         ("./solver {{b}}", {}, r"placeholder \{\{b\}\}, but the inputs are 'a'"),
         ("./solver {a}", {}, r"never receives 'a'. Write \{\{a\}\}"),
-        ("./solver {{a}} {{seed}}", {}, "needs a key"),
+        ("./solver {{a}} {{seed}}", {}, "with a key="),
         ("./solver {{a:F8.3}}", {}, "in the format 'F8.3'"),
         ("./solver {{a:d}}", {}, "cannot write a = 0.1"),
         ("./solver {{a:4.3g}}", {}, "'0.333', which is wider"),

@@ -23,7 +23,7 @@ from jaxuq._core.random import Key, generator
 from jaxuq.calibration import Posterior
 from jaxuq.design import SobolSequence, sample
 from jaxuq.inputs import Inputs, check_inputs
-from jaxuq.simulate import Options, Simulator
+from jaxuq.simulate import External, Options, Simulator
 from jaxuq.surrogates import PCE, Blendable, Surrogate, training_data
 
 from ._adapted import Adapted
@@ -78,9 +78,9 @@ def fit_adaptive(
         raise InputError(f"This method needs about {least} runs, and the budget is {budget}.")
     focus = None if posterior is None else Focus(posterior, inputs)
     _rehearse(method, inputs, least)
-    with Runs(
-        f, inputs, jit, advice="Pass them to fit_adaptive as x= and y= to go on.", **options
-    ) as runs:
+    seed = key if isinstance(f, External) else None  # for a command's {{seed}}
+    advice = "Pass them to fit_adaptive as x= and y= to go on."
+    with Runs(f, inputs, jit, key=seed, advice=advice, **options) as runs:
         if x is not None:
             runs.adopt(x, y)
         study = _Study(Planner(runs, method, criterion, focus, generator(key)), budget, goal, batch)

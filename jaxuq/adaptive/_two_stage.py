@@ -64,6 +64,8 @@ def two_stage(
             model = fit(method, inputs, first.x, first.y, validate=False)
             noise = np.asarray(model.predict(sites).noise_variance).reshape(len(sites), -1)
             variance = (noise / (noise.mean(axis=0) + 1e-300)).mean(axis=1)
+            if pilot > 1:  # nothing is learnt where every run fails
+                variance *= runs.succeeded.reshape(len(sites), pilot).any(axis=1)
             runs.run(np.repeat(sites, allocate(budget, variance, pilot) - pilot, axis=0), advance)
     if runs.result.failures:
         warn(runs.result.failure_note())

@@ -13,6 +13,7 @@ import os
 import pickle
 import random
 import signal
+import socket
 import sys
 import threading
 import time
@@ -90,10 +91,14 @@ def several(
     return reports, time.perf_counter() - start
 
 
+def whereabouts() -> tuple[str, int]:
+    return socket.gethostname(), os.getpid()
+
+
 def unpack(parcel: bytes) -> Callable[..., Any]:
     """The task of `_shipping.pack`, with its modules' settings as the sender had them."""
     task, settings, sender = pickle.loads(parcel)
-    if sender != os.getpid():
+    if sender != whereabouts():
         for module, name, value in settings:
             setattr(importlib.import_module(module), name, value)
         # A fork or a seed at import would give every worker the same numbers.

@@ -9,24 +9,23 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any, Self, TypedDict
 
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.errors import InputError, check_count, check_type
-from jaxuq._core.random import Key, jax_key
+from jaxuq._core.errors import InputError, check_count
+from jaxuq._core.random import Key
 from jaxuq._core.tracing import BlackBox
 from jaxuq.inputs import Inputs
 
 from . import _calling
 from ._dispatch import Dispatch, Ended
 from ._doubt import Doubt
-from ._external import External, Job, Setting, Simulator, check_timeout
-from ._functions import batched, check_function, function_job, unwrapped
-from ._identity import Identity, function_version
-from ._keys import key_words, run_keys
+from ._external import External, Setting, Simulator, check_timeout
+from ._identity import identify
+from ._jobs import job_for
+from ._keys import key_words, run_keys, words_of
 from ._outcome import Outcome, collect, outcomes_of, padded, screened
-from ._pools import Pool, choose_pool
+from ._pools import choose_pool
 from ._shipping import Portable
 from ._store import RunKey, Store, as_folder
 
@@ -69,37 +68,30 @@ class Campaign:
         retry_failed: bool = False,
         patience: int = 20,
     ) -> None:
-        self._key = None if key is None else _words_of(key)
         folder = None if store is None else as_folder(store)
-        setting = Setting(
-            inputs, key is not None, check_timeout(timeout), folder, secrets.token_hex(8)
-        )
+        setting = Setting(inputs, check_timeout(timeout), folder, secrets.token_hex(8))
         workers = None if workers is None else check_count("workers", workers)
-        self._retries = 0 if retries is None else check_count("retries", retries, 0)
+        self._job = job_for(simulator, setting, jit, key is not None)
+        self._key = words_of(key) if key is not None and self._job.takes_key else None
         self._doubt, self._retry_failed = Doubt(check_count("patience", patience)), retry_failed
-        self._job: Job
-        if external := isinstance(simulator, External):
-            if jit:
-                raise InputError(f"jit=True is for JAX functions, not for {simulator!r}.")
-            self._job, self._batched = simulator.job(setting), None
-            self._retries = simulator.retries if retries is None else self._retries
-        else:
-            check_function(simulator, setting.keyed)
-            self._job = function_job(simulator)
-            self._batched = batched(simulator, len(inputs), jit, setting.keyed)
-        if self._batched and (executor is not None or timeout or retries or (workers or 1) > 1):
+        external = isinstance(simulator, External)
+        usual = simulator.retries if isinstance(simulator, External) else 0
+        self._retries = check_count("retries", usual if retries is None else retries, 0)
+        if self._job.batched and (executor is not None or timeout or retries or (workers or 1) > 1):
             raise InputError(
                 "A jitted or vectorized function runs in batches in this process, so it takes no "
                 "executor, workers, timeout or retries."
             )
-        if self._batched or (here and executor is None and not (external or workers or timeout)):
+        if self._job.batched or (
+            here and executor is None and not (external or workers or timeout)
+        ):
             workers = 1
         task = functools.partial(_calling.several, self._job.attempt)
         portable = Portable(task, self._job.function, setting.campaign)
-        self._pool: Pool = choose_pool(portable, setting, external, executor, workers)
+        self._pool = choose_pool(portable, setting, external, executor, workers)
         # With a store, no finished run may wait for another in its task.
         self._share = folder is None and timeout is None and not external
-        self._store = folder and Store(folder, self._identity(simulator, inputs, version))
+        self._store = folder and Store(folder, identify(simulator, inputs, version, self._key))
         self._unused = self._store.earlier if self._store else {}
         self.notes = self._store.notes if self._store else ()
         self.latest: list[Outcome | None] = []
@@ -107,16 +99,6 @@ class Campaign:
         self._count, self._width = 0, len(inputs)
         worked = (run for run, (_, outcome) in self._unused.items() if outcome.y is not None)
         self._doubt.control = next(worked, None)
-
-    def _identity(self, simulator: Simulator, inputs: Inputs, version: str | None) -> Identity:
-        fingerprint = None
-        if version is not None:
-            check_type("version", version, str, '"beam-1"')
-        elif isinstance(simulator, External):
-            version, fingerprint = simulator.version()
-        else:
-            version, fingerprint = function_version(unwrapped(simulator))
-        return Identity(inputs.names, version, self._key, fingerprint)
 
     def __enter__(self) -> Self:
         return self
@@ -166,10 +148,10 @@ class Campaign:
                     self._doubt.control = runs[row] if runs else (tuple(x[row]), 0)
             self._doubt.check_forms()
 
-        if self._batched:
+        if self._job.batched:
             size = _STORED_BATCH if self._store else _BATCH
             for rows in (pending[start : start + size] for start in range(0, len(pending), size)):
-                y = self._batched(x[rows], None if words is None else words[rows])
+                y = self._job.batched(x[rows], None if words is None else words[rows])
                 keep(list(zip(rows, outcomes_of(y), strict=True)))
             return outcomes
         dispatch = Dispatch(self._pool, x, words, pending, judge, self._retries, self._share, first)
@@ -198,13 +180,6 @@ class Campaign:
         if self._store and control is not None:
             self._store.withdraw(doubt.streak)
         raise doubt.verdict()
-
-
-def _words_of(key: Key) -> list[int]:
-    words = np.asarray(jax.random.key_data(jax_key(key)))
-    if words.ndim != 1:
-        raise InputError(f"key must be an int or a single JAX key, not {key!r}.")
-    return words.tolist()
 
 
 def as_black_box(simulator: External, inputs: Inputs) -> BlackBox:

@@ -72,7 +72,7 @@ class Command(External):
 
     def job(self, setting: Setting) -> Job:
         launch = Launch(self, setting)
-        return Job(launch, self.output, launch.check)
+        return Job(launch, self.output, launch.check, launch.takes_key)
 
     def version(self) -> tuple[str, str]:
         texts = [(name, path.read_bytes()) for name, path in sorted(self.templates.items())]

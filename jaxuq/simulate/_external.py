@@ -1,4 +1,4 @@
-"""What a command and a server have in common."""
+"""What every simulator comes down to, and what a command and a server have in common."""
 
 import abc
 import math
@@ -11,16 +11,19 @@ import numpy as np
 from jaxtyping import Float, UInt32
 
 from jaxuq._core.errors import InputError
+from jaxuq._core.tracing import BlackBox
 from jaxuq.inputs import Inputs
 
 from ._calling import Attempt
+
+# Points and the words of their keys, to outputs.
+Batched: TypeAlias = Callable[[np.ndarray, Any], np.ndarray]
 
 
 class Setting(NamedTuple):
     """The campaign that a simulator is readied for."""
 
     inputs: Inputs
-    keyed: bool
     timeout: float | None
     store: Path | None
     campaign: str
@@ -32,6 +35,9 @@ class Job(NamedTuple):
     function: Any = None
     # Refuses a design before any of its runs.
     check: Callable[[Float[np.ndarray, "n d"]], None] = lambda x: None
+    takes_key: bool = False
+    # Used in place of `attempt`, by a function that takes many points at once.
+    batched: Batched | None = None
 
 
 class External(abc.ABC):
@@ -48,6 +54,10 @@ class External(abc.ABC):
 
 
 Simulator: TypeAlias = Callable[..., Any] | External
+
+
+def unwrapped(simulator: Simulator) -> Any:
+    return simulator.function if isinstance(simulator, BlackBox) else simulator
 
 
 def check_timeout(timeout: Any) -> float | None:

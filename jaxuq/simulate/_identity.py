@@ -6,8 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from jaxuq._core.errors import InputError, listing, warn
+from jaxuq._core.errors import InputError, check_type, listing, warn
+from jaxuq.inputs import Inputs
 
+from ._external import External, Simulator, unwrapped
 from ._reads import reads
 
 
@@ -52,8 +54,20 @@ def digest(parts: Iterable[Any]) -> str:
     return total.hexdigest()
 
 
-def function_version(function: Any) -> tuple[str, str]:
-    """The default version and the fingerprint."""
+def identify(
+    simulator: Simulator, inputs: Inputs, version: str | None, key: list[int] | None
+) -> Identity:
+    fingerprint = None
+    if version is not None:
+        check_type("version", version, str, '"beam-1"')
+    elif isinstance(simulator, External):
+        version, fingerprint = simulator.version()
+    else:
+        version, fingerprint = _function_version(unwrapped(simulator))
+    return Identity(inputs.names, version, key, fingerprint)
+
+
+def _function_version(function: Any) -> tuple[str, str]:
     name = getattr(function, "__name__", None)
     if not isinstance(name, str) or name == "<lambda>" or inspect.ismethod(function):
         what = "lambda" if name == "<lambda>" else type(function).__name__

@@ -4,8 +4,12 @@ import hashlib
 import struct
 from collections import Counter
 
+import jax
 import numpy as np
 from jaxtyping import Float, UInt32
+
+from jaxuq._core.errors import InputError
+from jaxuq._core.random import Key, jax_key
 
 from ._store import RunKey
 
@@ -17,6 +21,13 @@ def run_keys(x: Float[np.ndarray, "n d"], seen: Counter[tuple[float, ...]]) -> l
         keys.append((point, occurrence := seen.get(point, 0)))
         seen[point] = occurrence + 1
     return keys
+
+
+def words_of(key: Key) -> list[int]:
+    words = np.asarray(jax.random.key_data(jax_key(key)))
+    if words.ndim != 1:
+        raise InputError(f"key must be an int or a single JAX key, not {key!r}.")
+    return words.tolist()
 
 
 def key_words(key: list[int], runs: list[RunKey]) -> UInt32[np.ndarray, "n 2"]:

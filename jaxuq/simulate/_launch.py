@@ -51,8 +51,7 @@ class Launch:
                 f"The command never receives {listing(unused)}. Write {unused[0].join(markers)} "
                 "in an argument or a template."
             )
-        if SEED in used and SEED not in inputs.names and not setting.keyed:
-            raise InputError(f"The command has a {SEED.join(markers)}, so it needs a key=.")
+        self.takes_key = SEED in used and SEED not in inputs.names
         for source in command.files.values():
             if self._root and self._root.resolve().is_relative_to(source.resolve()):
                 raise InputError(f"files would copy {source} into itself. Keep the runs elsewhere.")

@@ -60,22 +60,21 @@ def end_trees(leaders: Iterable[int]) -> None:
 
 
 @functools.cache
-def _guard(parent: int) -> subprocess.Popen[bytes]:
-    """One for each process. Its input closes when that process dies, in whatever way."""
-    return subprocess.Popen(
-        [sys.executable, "-P", __file__],
-        bufsize=0,
-        stdin=subprocess.PIPE,
-        stdout=subprocess.DEVNULL,
-        stderr=subprocess.DEVNULL,
-        start_new_session=True,
-    )
+def _guard(parent: int) -> int:
+    """The pipe to this process's guard. It closes when the process ends, in whatever way."""
+    reading, writing = os.pipe()
+    streams: list[Any] = [(os.POSIX_SPAWN_DUP2, reading, 0)]
+    streams += [(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_WRONLY, 0) for stream in (1, 2)]
+    line = [sys.executable, "-P", __file__]
+    os.posix_spawn(sys.executable, line, os.environ, file_actions=streams, setpgroup=0)
+    os.close(reading)
+    return writing
 
 
-def _tell(guard: Any, leader: int) -> None:
+def _tell(guard: int, leader: int) -> None:
     """A negative number says that this command has ended."""
     with suppress(BrokenPipeError):  # a lost guard is no reason to lose a run
-        guard.stdin.write(b"%d\n" % leader)
+        os.write(guard, b"%d\n" % leader)
 
 
 def _start(arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:

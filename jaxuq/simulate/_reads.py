@@ -60,8 +60,10 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
 
 
 class _Walk:
-    def __init__(self) -> None:
-        self.found, self._seen = Reads([], []), set[Any]()
+    """`assigned` gathers the globals that the code sets itself: its state, and no setting."""
+
+    def __init__(self, assigned: set[tuple[int, str]]) -> None:
+        self.found, self._seen, self._assigned = Reads([], []), set[Any](assigned), assigned
 
     def value(self, value: Any, names: list[str]) -> None:
         """`names` are the attributes that might be asked of it."""
@@ -69,7 +71,7 @@ class _Walk:
             self.found.constants.extend(_comparable(value))
         elif isinstance(value, types.ModuleType):
             if _is_users(vars(value)):
-                self._globals(vars(value), names)
+                self._globals(vars(value), names, names)
         elif isinstance(value, functools.partial):
             for part in value.func, *value.args, *value.keywords.values():
                 self.value(part, names)
@@ -88,12 +90,14 @@ class _Walk:
         self._seen.add(key)
         return new
 
-    def _globals(self, namespace: dict[str, Any], names: list[str]) -> None:
+    def _globals(self, namespace: dict[str, Any], wanted: list[str], names: list[str]) -> None:
         module = sys.modules.get(namespace.get("__name__", ""))
         imported = module is not None and vars(module) is namespace
-        for name in names:
-            if name in namespace and self._is_new(id(namespace), name):
-                value = namespace[name]
+        for name in filter(namespace.__contains__, wanted):
+            value = namespace[name]
+            # Each function asks other things of a module.
+            asked = names if isinstance(value, types.ModuleType) else ()
+            if self._is_new(id(namespace), name, *asked):
                 plain = _is_plain(value, (tuple, list, dict)) or isinstance(value, GENERATORS)
                 if plain and imported and namespace["__name__"] != "__main__":
                     self.found.settings.append((namespace["__name__"], name, value))
@@ -104,20 +108,25 @@ class _Walk:
             return
         codes = list(_nested(function.__code__))
         steps = [step for code in codes for step in dis.get_instructions(code)]
-        assigned = {s.argval for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-        names = sorted({name for code in codes for name in code.co_names} - assigned)
+
+        def used_by(operation: str) -> list[str]:
+            return sorted({step.argval for step in steps if step.opname == operation})
+
+        self._assigned.update((id(function.__globals__), n) for n in used_by("STORE_GLOBAL"))
+        names = sorted({name for code in codes for name in code.co_names})
         for code in codes:
             literals = [c for c in code.co_consts if _is_plain(c, (tuple,))]
             self.found.constants.extend([code.co_code, code.co_names, literals])
-        self._globals(function.__globals__, names)
+        self._globals(function.__globals__, used_by("LOAD_GLOBAL"), names)
         for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):
-            if name not in assigned and cell != types.CellType():
+            if name not in used_by("STORE_DEREF") and cell != types.CellType():
                 self.value(cell.cell_contents, names)
         for default in *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values():
             self.value(default, names)
 
 
 def reads(function: Any) -> Reads:
-    walk = _Walk()
-    walk.value(function, [])
+    assigned: set[tuple[int, str]] = set()
+    _Walk(assigned).value(function, [])
+    (walk := _Walk(assigned)).value(function, [])
     return walk.found

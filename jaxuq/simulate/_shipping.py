@@ -2,7 +2,6 @@
 
 import functools
 import io
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -27,7 +26,7 @@ def pack(task: Callable[..., Any], function: Any) -> bytes:
     cloudpickle.register_pickle_by_value(_calling)
     parcel = io.BytesIO()
     try:
-        Pickler(parcel).dump((task, reads(function).settings, os.getpid()))
+        Pickler(parcel).dump((task, reads(function).settings, _calling.whereabouts()))
     except Exception as error:
         raise InputError(
             f"The simulator cannot be sent to another process: {error}. Create that object "

@@ -57,8 +57,6 @@ class UMBridge(External):
     def job(self, setting: Setting) -> Job:
         if setting.timeout:
             raise InputError("UM-Bridge cannot end a run, so a timeout must be the server's own.")
-        if self.seed and not setting.keyed:
-            raise InputError(f"seed={self.seed!r} needs a key=.")
         model = _library().HTTPModel(self.url, self._served_name())
         if not model.supports_evaluate():
             raise InputError(f"The model {model.name!r} at {self.url} does not offer Evaluate.")
@@ -68,7 +66,8 @@ class UMBridge(External):
                 f"The model {model.name!r} takes {sum(sizes)} values, in vectors of {sizes}, but "
                 f"the inputs are {listing(names)}."
             )
-        return Job(functools.partial(self._attempt, model, np.cumsum(sizes)[:-1]))
+        attempt = functools.partial(self._attempt, model, np.cumsum(sizes)[:-1])
+        return Job(attempt, takes_key=bool(self.seed))
 
     def _attempt(
         self,

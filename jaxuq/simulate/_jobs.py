@@ -1,9 +1,8 @@
-"""Python functions as simulators: one point at a time, or many at once."""
+"""Each kind of simulator as a `Job`."""
 
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -12,17 +11,25 @@ from jaxuq._core.evaluate import evaluate
 from jaxuq._core.tracing import BlackBox, trace
 
 from . import _calling
-from ._external import Job
-
-# Points and the words of their keys, to outputs.
-Batched: TypeAlias = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+from ._external import Batched, External, Job, Setting, Simulator, unwrapped
 
 
-def unwrapped(simulator: Any) -> Any:
-    return simulator.function if isinstance(simulator, BlackBox) else simulator
+def job_for(simulator: Simulator, setting: Setting, jit: bool, keyed: bool) -> Job:
+    if not isinstance(simulator, External):
+        _check_function(simulator, keyed)
+        function = unwrapped(simulator)
+        batched = _batched(simulator, len(setting.inputs), jit, keyed)
+        attempt = functools.partial(_calling.call, function)
+        return Job(attempt, function, takes_key=keyed, batched=batched)
+    if jit:
+        raise InputError(f"jit=True is for JAX functions, not for {simulator!r}.")
+    job = simulator.job(setting)
+    if job.takes_key and not keyed:
+        raise InputError(f"{simulator!r} takes a seed, so it needs uq.run with a key=.")
+    return job
 
 
-def check_function(simulator: Any, keyed: bool) -> None:
+def _check_function(simulator: Any, keyed: bool) -> None:
     if not callable(simulator):
         raise InputError(
             "The simulator must be a function, a uq.Command or a uq.UMBridge, not "
@@ -39,12 +46,7 @@ def check_function(simulator: Any, keyed: bool) -> None:
             ) from None
 
 
-def function_job(simulator: Any) -> Job:
-    function = unwrapped(simulator)
-    return Job(functools.partial(_calling.call, function), function)
-
-
-def batched(simulator: Any, width: int, jit: bool, keyed: bool) -> Batched | None:
+def _batched(simulator: Any, width: int, jit: bool, keyed: bool) -> Batched | None:
     """None for a function that takes one point at a time."""
     if isinstance(simulator, BlackBox) and simulator.vectorized and not jit:
         if keyed:
@@ -60,4 +62,4 @@ def batched(simulator: Any, width: int, jit: bool, keyed: bool) -> Batched | Non
         return simulator(row[:width], _calling.as_key(row[width:].astype(np.uint32)))
 
     kernel = trace(with_key, (width + 2,), False)
-    return lambda x, words: np.asarray(evaluate(kernel, np.column_stack([x, words])))  # type: ignore[list-item]
+    return lambda x, words: np.asarray(evaluate(kernel, np.column_stack([x, words])))
