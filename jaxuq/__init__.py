@@ -3,7 +3,7 @@
 from . import kernels, models, plot, polynomials, reductions
 from ._core.errors import InputError, ModelFailure, UQWarning
 from ._core.tracing import BlackBox, checked
-from .adaptive import Adapted, fit_adaptive, two_stage
+from .adaptive import ActiveLearning, Adapted, fit_adaptive, two_stage
 from .calibration import (
     DRAM,
     HMC,
@@ -60,6 +60,15 @@ from .inputs import (
 from .io import load, save
 from .processes import kriging_log_likelihood, sk_log_likelihood
 from .propagation import Moments, Propagation, moments, propagate
+from .reliability import (
+    FORM,
+    SORM,
+    DesignPoints,
+    ImportanceSampling,
+    Reliability,
+    SubsetSimulation,
+    failure_probability,
+)
 from .sensitivity import (
     ActiveSubspace,
     DerivativeMeasures,
@@ -100,6 +109,7 @@ from .surrogates import (
 __all__ = [
     "DRAM",
     "DRSM",
+    "FORM",
     "HMC",
     "MAP",
     "MIPT",
@@ -107,6 +117,8 @@ __all__ = [
     "PCE",
     "PCK",
     "SMC",
+    "SORM",
+    "ActiveLearning",
     "ActiveSubspace",
     "Adapted",
     "AdaptiveMetropolis",
@@ -122,6 +134,7 @@ __all__ = [
     "Constant",
     "Copula",
     "DerivativeMeasures",
+    "DesignPoints",
     "Discrepancy",
     "Discrete",
     "Experiment",
@@ -138,6 +151,7 @@ __all__ = [
     "HalfCauchy",
     "HalfNormal",
     "Halton",
+    "ImportanceSampling",
     "InputError",
     "Inputs",
     "KernelDensity",
@@ -166,6 +180,7 @@ __all__ = [
     "Projection",
     "Propagation",
     "Reduced",
+    "Reliability",
     "Runs",
     "ShapleyEffects",
     "SobolIndices",
@@ -174,6 +189,7 @@ __all__ = [
     "Student",
     "StudentCopula",
     "StudentNoise",
+    "SubsetSimulation",
     "Surrogate",
     "Symmetric",
     "Transformed",
@@ -190,6 +206,7 @@ __all__ = [
     "calibrate",
     "checked",
     "dgsm",
+    "failure_probability",
     "fit",
     "fit_adaptive",
     "kernels",

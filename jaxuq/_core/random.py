@@ -1,5 +1,6 @@
 """Keys, and a stream of uniforms in which each value depends on its index alone."""
 
+import functools
 import math
 from typing import Any, TypeAlias
 
@@ -8,7 +9,7 @@ import numpy as np
 from jax.extend.random import define_prng_impl
 from jaxtyping import Float, UInt32, UInt64
 
-from .arrays import Array, is_traced
+from .arrays import HOST, Array, backend, is_traced
 from .errors import InputError
 
 Key: TypeAlias = int | Array
@@ -95,3 +96,28 @@ def light_key(seed: UInt64[Array, ""], index: Any) -> Array:
     return jax.random.wrap_key_data(
         _halves(_split_mix(seed, jax.numpy.uint64(index))), impl=_SPLIT_MIX
     )
+
+
+@functools.cache
+def _normal_levels() -> Float[np.ndarray, " 65536"]:
+    levels = HOST.ndtri((np.arange(2**16) + 0.5) / 2**16)
+    return (levels / levels.std() / 2**0.5).astype(np.float32)
+
+
+def quick_normals(index: UInt64[Array, " n"], width: int) -> Float[Array, "width n"]:
+    """Steps for a chain, the same in NumPy and JAX, at a third of the cost of exact normals.
+
+    Each is the sum of two of 65,536 quantiles, which is normal out to about 4.5 deviations.
+    """
+    xp, half = backend(index), np.uint32
+    columns = (np.arange(width) * 0x9E3779B9 % 2**32).astype(half)
+    bits = _split_mix(_Word(0), index).astype(half)[None] + columns[:, None]
+    # Wellons's 32-bit mixer: a CPU multiplies these far more quickly than 64-bit words.
+    bits = (bits ^ (bits >> half(16))) * half(0x21F0AAAD)
+    bits = (bits ^ (bits >> half(15))) * half(0x735A2D97)
+    bits = bits ^ (bits >> half(15))
+    first, second = (
+        xp.take(_normal_levels(), part.astype(np.int32), mode="clip")
+        for part in (bits >> half(16), bits & half(0xFFFF))
+    )
+    return (first + second).astype(float)

@@ -66,14 +66,16 @@ class Runs:
         x, y, self._given_names = earlier_runs(self.inputs, x, y)
         self._keep(x, [*simulate.outcomes_of(y)])
 
-    def unseen(self, x: Float[np.ndarray, "n d"], method: Blendable) -> Float[np.ndarray, "_ d"]:
+    def unseen(
+        self, x: Float[np.ndarray, "n d"], method: Blendable, closest: float = 1e-3
+    ) -> Float[np.ndarray, "_ d"]:
         """Without repeats and the points that were run, which a table may have rounded."""
         from scipy.spatial import KDTree
 
         folded = method.folded(self.inputs, np.vstack([self.x, x]))
         known, new = np.split(np.clip(self.inputs.scores(folded), -8, 8), [len(self)])
         first = np.sort(np.unique(new, axis=0, return_index=True)[1])
-        close = min(1e-3, 0.01 * (len(self) + 1) ** (-1 / max(len(self.inputs.varying), 1)))
+        close = min(closest, 0.01 * (len(self) + 1) ** (-1 / max(len(self.inputs.varying), 1)))
         gaps = KDTree(known).query(new[first], p=np.inf, distance_upper_bound=close)[0]
         return x[first[np.isinf(gaps)]]
 

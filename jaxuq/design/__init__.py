@@ -3,7 +3,7 @@
 from ._allocation import allocate
 from ._latin import LatinHypercube
 from ._mipt import MIPT
-from ._plans import Design, Grid, Halton, MonteCarlo, SobolSequence, draw, sample
+from ._plans import Design, Grid, Halton, MonteCarlo, SobolSequence, draw, sample, sobol_stream
 from ._replicates import (
     REPLICATES,
     confidence_interval,
@@ -29,5 +29,6 @@ __all__ = [
     "replicate_batches",
     "replicate_size",
     "sample",
+    "sobol_stream",
     "standard_error",
 ]

@@ -4,19 +4,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 from jaxtyping import Float
 
 from jaxuq._core.archive import storable
-from jaxuq._core.arrays import Array, as_floats, backend, is_traced, take_rows
+from jaxuq._core.arrays import Array, as_floats, backend, is_traced
 from jaxuq._core.errors import InputError, check_type, listing
 
-from ._copulas import BlockCopula, Copula, stacked
+from ._copulas import BlockCopula, Copula
 from ._discrete import Constant
 from ._foreign import as_marginal
 from ._inference import infer, tied_columns
+from ._kinds import Kinds
 from ._marginal import Marginal, with_fields
 from ._points import as_points, as_rows
 
@@ -189,22 +189,18 @@ class Inputs(eqx.Module):
 
     def _each(self, method: Callable[..., Array], values: Any) -> Float[Array, "*n d"]:
         values = as_points(values, self.names)
-        columns = backend(values).moveaxis(values, -1, 0)
-        if not is_traced(self.marginals, values):
-            return np.stack(
-                [method(*pair) for pair in zip(self.marginals, columns, strict=True)], -1
-            )
-        # Marginals of one kind share one vectorised formula, or 200 inputs would compile 200.
-        kinds: dict[Any, list[int]] = {}
-        for column, marginal in enumerate(self.marginals):
-            leaves, structure = jax.tree.flatten(marginal)
-            kinds.setdefault((structure, *map(jnp.shape, leaves)), []).append(column)
-        parts = []
-        for members in kinds.values():
-            kind = stacked([self.marginals[column] for column in members])
-            parts.append(jax.vmap(method)(kind, take_rows(columns, members)))
-        order = np.argsort([column for members in kinds.values() for column in members])
-        return jnp.moveaxis(take_rows(jnp.concatenate(parts), order.tolist()), 0, -1)
+        if is_traced(self.marginals, values):
+            return Kinds.of(self.marginals).each(method, values)
+        pairs = zip(self.marginals, np.moveaxis(values, -1, 0), strict=True)
+        return np.stack([method(*pair) for pair in pairs], -1)
+
+    def normal_kernel(self) -> Callable[[Float[Array, "n d"]], Float[Array, "n d"]]:
+        """`from_normal` as a pytree of few leaves, for a program that is called very often."""
+        return Partial(_from_normal, Kinds.of(self.marginals), self.copula)
+
+
+def _from_normal(kinds: Kinds, copula: Copula | None, u: Float[Array, "n d"]) -> Array:
+    return kinds.each(Marginal.from_normal, u if copula is None else copula.correlate(u))
 
 
 def _one_line(marginal: Marginal) -> str:

@@ -9,14 +9,14 @@ from ._derived import linearised, output_shape
 from ._drsm import DRSM, Reduced
 from ._elements import MultiElement, Piecewise
 from ._fit import fit
-from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
+from ._kriging import PCK, GaussianProcess, Kriging, KrigingOptions, StochasticKriging
 from ._metrics import Validation, validate
 from ._nested import beyond_folds
 from ._noisy import Noisy
 from ._pce import PCE
 from ._prediction import Prediction
 from ._projection import Projection
-from ._subject import Subject
+from ._subject import Subject, check_on_failure
 from ._symmetric import Symmetric, Symmetrised
 from ._training import TrainingData, earlier_runs, in_output_order, training_data
 from ._transformed import Transformed
@@ -33,6 +33,7 @@ __all__ = [
     "Fitted",
     "GaussianProcess",
     "Kriging",
+    "KrigingOptions",
     "Method",
     "MultiElement",
     "Noisy",
@@ -50,6 +51,7 @@ __all__ = [
     "Transformed",
     "Validation",
     "beyond_folds",
+    "check_on_failure",
     "earlier_runs",
     "fit",
     "in_output_order",

@@ -29,6 +29,12 @@ _DOUBTFUL_ERROR = 0.25
 _DOUBTFUL_OUTSIDE = 0.05
 
 
+def check_on_failure(policy: Any) -> None:
+    fill = isinstance(policy, numbers.Real) and math.isfinite(policy)
+    if not fill and policy not in ("raise", "drop"):
+        raise InputError(f'on_failure must be "raise", "drop" or a finite number, not {policy!r}.')
+
+
 class Subject:
     """A model bound to the inputs under which it is analysed, and to a policy for failures."""
 
@@ -47,11 +53,7 @@ class Subject:
             inputs = model.inputs
         check_inputs(inputs)
         assert inputs is not None
-        fill = isinstance(on_failure, numbers.Real) and math.isfinite(on_failure)
-        if not fill and on_failure not in ("raise", "drop"):
-            raise InputError(
-                f'on_failure must be "raise", "drop" or a finite number, not {on_failure!r}.'
-            )
+        check_on_failure(on_failure)
         self.inputs, self.on_failure = inputs, on_failure
         self.surrogate = model if isinstance(model, Surrogate) else None
         self.kernel: Kernel

@@ -1,7 +1,15 @@
 """Kriging, PC-Kriging and stochastic Kriging, as options of one implementation."""
 
 from ._features import Coordinates
-from ._methods import ANOVA, PCK, RADIAL, Kriging, StochasticKriging, careful_options
+from ._methods import (
+    ANOVA,
+    PCK,
+    RADIAL,
+    Kriging,
+    KrigingOptions,
+    StochasticKriging,
+    careful_options,
+)
 from ._surrogate import GaussianProcess
 
 __all__ = [
@@ -11,6 +19,7 @@ __all__ = [
     "Coordinates",
     "GaussianProcess",
     "Kriging",
+    "KrigingOptions",
     "StochasticKriging",
     "careful_options",
 ]

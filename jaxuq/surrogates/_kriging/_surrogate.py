@@ -167,6 +167,11 @@ class GaussianProcess(Fitted):
             matrices.append(joint / (root[:, None] * root[None]))
         return x, matrices
 
+    def correlation(self, x: Any) -> Float[Array, "n n"]:
+        """Between the errors of the means at these points, averaged over the outputs' processes."""
+        matrices = self._correlations(x, len(self.components))[1]
+        return sum(matrices[1:], matrices[0]) / len(matrices)
+
     def covariance(self, x: Any) -> Float[Array, "n n *out"]:
         """Between the means at these points, for each output. Its diagonal is `.variance`."""
         x, matrices = self._correlations(x, len(self.block))

@@ -1,0 +1,60 @@
+"""How much a surrogate's own error could move a failure probability."""
+
+from collections.abc import Callable
+
+import numpy as np
+from jax.tree_util import Partial
+from jaxtyping import Float
+
+from jaxuq._core.arrays import Array, backend, safe_sqrt
+from jaxuq._core.evaluate import Kernel, Repeated
+from jaxuq._core.results import Interval
+
+from ._chains import Chains
+from ._estimator import Estimate
+from ._event import Event
+from ._limit_state import LimitState, Points, composed
+from ._subset import Ladder
+
+Z95 = 1.959964
+_CHAINS = 200
+
+
+def band(
+    predict: Kernel, event: Event, scatter: float, x: Float[Array, "n d"]
+) -> Float[Array, "n 3"]:
+    """The margin at the bad end of the 95% band, of the mean, and at the good end.
+
+    `scatter` is 1 if what a surrogate calls noise may be a lack of fit, and otherwise 0.
+    """
+    prediction = predict(x)
+    half = Z95 * safe_sqrt(prediction.variance + scatter * prediction.noise_variance)
+    margins = [event.margin(prediction.mean, side * half) for side in (-1, 0, 1)]
+    return backend(margins).stack(margins, axis=1)
+
+
+def surrogate_effect(
+    state: LimitState, estimate: Estimate, rng: np.random.Generator
+) -> tuple[Interval, float]:
+    """The probabilities at both ends of the band, and the share of failures that extrapolate."""
+    subject, probability = state.subject, estimate.probability
+    assert subject.surrogate is not None
+    scatter = float(not subject.surrogate.is_stochastic)
+    kernel = Partial(band, subject.prediction_kernel(), state.event, scatter)
+    margins: Callable[[Points], np.ndarray] = Repeated(
+        Partial(composed, kernel, state.convert), 100, 2 * _CHAINS
+    )
+    # A search of its own, since the band may reach failure far from where the mean does.
+    ladder = Ladder(Chains(lambda u: margins(u)[:, 0], state.width))
+    descent = ladder.descend(_CHAINS, rng)
+    wide, high, low = descent.failed, descent.probability, 0.0
+    # Shares of one sample are far more precise than the ratio of two estimates.
+    if len(wide.u) and (share := np.mean(margins(wide.u)[:, 1] < 0)) > 0.2:
+        high = probability / share
+    sample = estimate.sample.thinned(4096)
+    if len(sample.u) and probability:
+        low = probability * (1 - sample.shares @ (margins(sample.u)[:, 2] >= 0))
+    else:
+        sample = wide
+    outside = sample.shares @ subject.is_outside(state.physical(sample.u)) if len(sample.u) else 0
+    return Interval(np.maximum(low, 0), np.clip(high, probability, 1)), float(outside)
