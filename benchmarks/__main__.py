@@ -18,6 +18,7 @@ from . import (
     pce,
     quadrature,
     reduction,
+    reliability,
     rve,
     sensitivity,
     simulate,
@@ -42,6 +43,7 @@ GROUPS = (
     | reduction.GROUPS
     | copulas.GROUPS
     | rve.GROUPS
+    | reliability.GROUPS
     | simulate.GROUPS
 )
 

@@ -22,6 +22,8 @@ def distribution(inputs):
                 return ot.Uniform(m.low, m.high)
             case uq.Normal():
                 return ot.Normal(m.mean, m.std)
+            case uq.Exponential():
+                return ot.Exponential(m.rate)
             case uq.LogNormal():
                 return ot.LogNormal(m.log_mean, m.log_std)
 

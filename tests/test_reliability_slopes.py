@@ -50,17 +50,21 @@ def test_grad_reaches_the_inputs_the_model_and_the_threshold(method):
     def probability(values):
         mean, strength, threshold = values
         inputs = named(uq.Normal(mean, 1.0))
-        result = uq.failure_probability(lambda x: strength - x[0], inputs, method, threshold=threshold)
+        result = uq.failure_probability(
+            lambda x: strength - x[0], inputs, method, threshold=threshold
+        )
         return result.probability
 
     value, slopes = jax.value_and_grad(probability)(jnp.array([1.0, 5.0, 0.5]))
     assert value == pytest.approx(stats.norm.sf(3.5), rel=0.04)
-    assert slopes / stats.norm.pdf(3.5) == pytest.approx(jnp.array([1, -1, 1]), rel=0.1)
+    assert (slopes / stats.norm.pdf(3.5)).tolist() == pytest.approx([1, -1, 1], rel=0.1)
 
 
 def test_grad_of_beta():
     def beta(mean):
-        return uq.failure_probability(lambda x: 6 - x[0], named(uq.Normal(mean, 2.0)), uq.FORM()).beta
+        return uq.failure_probability(
+            lambda x: 6 - x[0], named(uq.Normal(mean, 2.0)), uq.FORM()
+        ).beta
 
     assert jax.grad(beta)(0.0) == pytest.approx(-0.5, rel=1e-4)
 

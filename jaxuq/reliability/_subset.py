@@ -159,4 +159,4 @@ def _next_bound(margins: Margins, wanted: int) -> float:
         return 0.0
     # A plateau is taken in or left out, whichever comes nearer to the count.
     inclusive = not below or (below * up_to < wanted**2 and up_to < 0.9 * len(margins))
-    return np.nextafter(value, np.inf) if inclusive else value
+    return margins[margins > value].min() if inclusive else value

@@ -84,10 +84,11 @@ class Tally:
         return math.sqrt(max(squares / total**2 - 1 / self.count, 0)) if total else math.inf
 
     def needed(self, precision: float) -> float:
-        """How many more trials would bring `variation` down to `precision`."""
-        if not self._sums[0] or not precision:
+        """How many more trials would bring the error down to this share of the rarer outcome."""
+        p = self.probability
+        if not 0 < p < 1 or not precision:
             return math.inf
-        return self.count * ((self.variation / precision) ** 2 - 1)
+        return self.count * ((self.variation * max(p / (1 - p), 1) / precision) ** 2 - 1)
 
     @property
     def interval(self) -> Interval:
