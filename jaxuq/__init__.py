@@ -1,6 +1,7 @@
 """Fast, differentiable uncertainty quantification. Importing it turns on 64-bit floats in JAX."""
 
 from . import kernels, models, plot, polynomials, reductions
+from ._core.cluster import this_process_only
 from ._core.errors import InputError, ModelFailure, UQWarning
 from ._core.tracing import BlackBox, checked
 from .adaptive import Adapted, fit_adaptive, two_stage
@@ -203,6 +204,7 @@ __all__ = [
     "shapley",
     "sk_log_likelihood",
     "sobol",
+    "this_process_only",
     "two_stage",
     "validate",
 ]

@@ -1,4 +1,4 @@
-"""The one chunked evaluator.
+"""The one chunked and sharded evaluator.
 
 A kernel maps a block of rows to a pytree of arrays with one row each. It is itself a pytree
 (usually a `Partial` of a module-level function), so its arrays are arguments of the compiled
@@ -19,7 +19,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Shaped
 
+from . import cluster
 from .arrays import Array, is_traced
+from .devices import WIDE_VECTORS, device_count, on_devices
 
 Kernel: TypeAlias = Callable[[Any], Any]
 Item = TypeVar("Item")
@@ -29,6 +31,8 @@ Outcome = TypeVar("Outcome")
 _CPU_BLOCK = 256
 # Each size is one compilation. The last is the most that is ever evaluated in one call.
 CHUNK_SIZES = (1, 16, 256, 1024, 4096, 16384, 65536)
+_FEW_ROWS = 16
+_WORTH_A_MESSAGE = 0.01  # seconds
 WORKERS = min(os.cpu_count() or 1, 8)
 
 
@@ -60,8 +64,7 @@ def over_blocks(kernel: Kernel, rows: Shaped[Array, "n ..."], most: int = CHUNK_
 
 
 _map_blocks = jax.jit(over_blocks)
-# XLA leaves half of an AVX-512 register unused unless told. Only an outermost jit takes options.
-_map_blocks_at_once = jax.jit(over_blocks, compiler_options={"xla_cpu_prefer_vector_width": 512})
+_map_blocks_at_once = jax.jit(over_blocks, compiler_options=WIDE_VECTORS)
 
 
 def repeat_last(rows: Any, size: int, xp: Any) -> Any:
@@ -79,9 +82,16 @@ def chunk_size(count: int, most: int = CHUNK_SIZES[-1]) -> int:
 
 
 def evaluate_chunk(kernel: Kernel, rows: Shaped[np.ndarray, "n ..."], size: int) -> Any:
-    """One call on at most `size` concrete rows, returned on the host."""
+    """One call on at most `size` concrete rows, by this process's devices, returned on the host."""
     if isinstance(kernel, HostKernel):
         return kernel(rows)
+    if size > _FEW_ROWS and (devices := device_count()) > 1:
+        parts = np.array_split(rows, min(devices, len(rows)))
+        blocks = [(repeat_last(part, -(-size // devices), np),) for part in parts]
+        return jax.tree.map(
+            lambda *each: np.concatenate([e[: len(p)] for e, p in zip(each, parts, strict=True)]),
+            *on_devices(_map_blocks, (), kernel, blocks),
+        )
     padded = _map_blocks_at_once(kernel, repeat_last(rows, size, np))
     return jax.tree.map(lambda part: np.asarray(part)[: len(rows)], padded)
 
@@ -93,10 +103,16 @@ def in_parallel(
     if len(items) == 1 or isinstance(kernel, HostKernel):
         yield from map(task, items)
         return
+    device = jax.default_device.value
+
+    def placed(item: Item) -> Outcome:
+        with jax.default_device(device):  # which a thread does not inherit
+            return task(item)
+
     pending: deque[Future[Outcome]] = deque()
     with ThreadPoolExecutor(WORKERS) as pool:
         for item in items:
-            pending.append(pool.submit(task, item))
+            pending.append(pool.submit(placed, item))
             if len(pending) > WORKERS:
                 yield pending.popleft().result()
         while pending:
@@ -104,19 +120,23 @@ def in_parallel(
 
 
 def evaluate(kernel: Kernel, rows: Shaped[Array, "n ..."]) -> Any:
-    """Apply `kernel` to every row. The result is on the host, unless anything is traced."""
+    """Apply `kernel` to every row. The result is on the host, unless anything is traced.
+
+    Within `cluster.together`, each process evaluates a share of the rows.
+    """
     if isinstance(kernel, HostKernel):
-        return kernel(rows)
+        return cluster.shared_rows(kernel, rows)
     if under_a_trace(kernel, rows) or not len(rows) or _on_accelerator(rows):
         return _map_blocks(kernel, rows)
-    host_rows = np.asarray(rows)
+    return cluster.shared_rows(functools.partial(_in_chunks, kernel), np.asarray(rows))
+
+
+def _in_chunks(kernel: Kernel, rows: Shaped[np.ndarray, "n ..."]) -> Any:
     size = chunk_size(len(rows))
     if len(rows) <= size:
-        return evaluate_chunk(kernel, host_rows, size)
+        return evaluate_chunk(kernel, rows, size)
     starts = range(0, len(rows), size)
-    parts = in_parallel(
-        lambda i: evaluate_chunk(kernel, host_rows[i : i + size], size), starts, kernel
-    )
+    parts = in_parallel(lambda i: evaluate_chunk(kernel, rows[i : i + size], size), starts, kernel)
     return jax.tree.map(lambda *pieces: np.concatenate(pieces), *parts)
 
 
@@ -148,26 +168,50 @@ def _leading_blocks(block: int, kernel: Kernel, rows: Array, blocks: Array) -> A
 class Repeated:
     """A kernel that is called many times, on any number of rows, and compiled only once.
 
-    It runs `block` rows at a time and at most `most` in a call. Slow calls share the cores.
+    It runs `block` rows at a time and at most `most` in a device's call. Slow calls share the
+    cores and, within `cluster.together`, the processes.
     """
 
     def __init__(self, kernel: Kernel, block: int, most: int) -> None:
-        self._kernel, self._block, self._most = kernel, block if on_cpu() else most, most
-        self._seconds_a_block = 0.0
+        self._kernel, self._most = kernel, most
+        self._block = block if on_cpu() else max(most // device_count(), 1)
+        self._seconds_a_block = self._agreed_seconds = 0.0
+        self._joint_calls = 0
 
     def __call__(self, rows: Shaped[np.ndarray, "n ..."]) -> np.ndarray:
         if isinstance(self._kernel, HostKernel):
             return self._kernel(rows)
-        blocks = -(-len(rows) // self._block)
-        shared = on_cpu() and blocks * self._seconds_a_block > 1e-3
-        size = min(-(-blocks // (WORKERS if shared else 1)) * self._block, self._most)
-        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
-        results = in_parallel(self._once, parts, self._kernel) if shared else map(self._once, parts)
-        return np.concatenate(list(results))
+        if not cluster.sharing():
+            return self._here(rows)
+        if self._is_worth_sharing(rows):
+            return cluster.shared_rows(self._here, rows)
+        with cluster.this_process_only():
+            return self._here(rows)
 
-    def _once(self, rows: np.ndarray) -> np.ndarray:
-        start, blocks = time.perf_counter(), -(-len(rows) // self._block)
-        padded = repeat_last(rows, self._most, np)
-        results = np.asarray(_leading_blocks(self._block, self._kernel, padded, blocks))
-        self._seconds_a_block = (time.perf_counter() - start) / blocks
-        return results[: len(rows)]
+    def _is_worth_sharing(self, rows: np.ndarray) -> bool:
+        """The same answer in every process, so their clocks are compared ever more seldom."""
+        self._joint_calls += 1
+        if self._joint_calls == 1:
+            with cluster.this_process_only():
+                witnesses = self._here(rows[: self._block])
+            cluster.require_alike({"the model": witnesses})
+        if self._joint_calls.bit_count() == 1:
+            self._agreed_seconds = min(cluster.gathered(self._seconds_a_block, "timing"))
+        return (len(rows) - 1) // self._block * self._agreed_seconds > _WORTH_A_MESSAGE
+
+    def _here(self, rows: np.ndarray) -> np.ndarray:
+        blocks, devices = -(-len(rows) // self._block), device_count()
+        threaded = on_cpu() and devices == 1 and blocks * self._seconds_a_block > 1e-3
+        most = self._most // self._block
+        size = min(-(-blocks // (WORKERS if threaded else devices)), most) * self._block
+        parts = [rows[start : start + size] for start in range(0, len(rows), size)]
+        waves = [parts[first : first + devices] for first in range(0, len(parts), devices)]
+        results = in_parallel(self._once, waves, None) if threaded else map(self._once, waves)
+        return np.concatenate([part for wave in results for part in wave])
+
+    def _once(self, parts: list[np.ndarray]) -> list[np.ndarray]:
+        start = time.perf_counter()
+        padded = [(repeat_last(p, self._most, np), -(-len(p) // self._block)) for p in parts]
+        results = on_devices(_leading_blocks, (self._block,), self._kernel, padded)
+        self._seconds_a_block = (time.perf_counter() - start) / sum(count for _, count in padded)
+        return [result[: len(part)] for result, part in zip(results, parts, strict=True)]

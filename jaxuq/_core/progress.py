@@ -4,12 +4,15 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
+from .cluster import rank
+
 _QUIET_SECONDS = 2.0
 
 
 @contextmanager
 def progress_bar(label: str, total: int, show: bool | None) -> Iterator[Callable[[int], None]]:
     """Yields `advance(steps)`. With `show=None` it draws only on a terminal or in a notebook."""
+    show = show if rank() == 0 else False
     start = time.monotonic()
     done = 0
     bar = None

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core import archive
+from jaxuq._core import archive, cluster
 from jaxuq._core.archive import storable
 from jaxuq._core.errors import InputError
 
@@ -35,8 +35,9 @@ class Checkpoint:
     journal: tuple[Evaluated, ...] = ()
 
 
-def _settings(sampler: Sampler, job: Job) -> dict[str, Any]:
-    problem, settings = job.problem, dataclasses.asdict(sampler)  # type: ignore[call-overload]
+def settings_of(sampler: Sampler | None, job: Job) -> dict[str, Any]:
+    problem = job.problem
+    settings = dataclasses.asdict(sampler) if sampler else {}  # type: ignore[call-overload]
     scores = np.outer([-1, 0, 2], np.ones(len(problem.names)))
     return {
         "sampler": type(sampler).__name__,
@@ -60,13 +61,17 @@ def _same(old: Any, new: Any) -> bool:
 
 
 class Checkpoints:
-    """Saves every ten seconds, or less often if that would take over a twentieth of the time."""
+    """Saves every ten seconds, or less often if that would take over a twentieth of the time.
+
+    In a cluster, only the first process touches the file.
+    """
 
     def __init__(self, path: str | os.PathLike[str], sampler: Sampler, job: Job) -> None:
         self._path, self._sampler, self._job = archive.as_path(path), sampler, job
-        if not self._path.parent.is_dir():
+        self._writes = cluster.rank() == 0
+        if self._writes and not self._path.parent.is_dir():
             raise InputError(f"The folder of the checkpoint {self._path} does not exist.")
-        self._latest = Checkpoint(tuple(_settings(sampler, job).items()), job.draws)
+        self._latest = Checkpoint(tuple(settings_of(sampler, job).items()), job.draws)
         self._journal: dict[bytes, Evaluated] = {}
         self._due, self._unsaved = 0.0, False
         # Made now, so that its own calls stay out of the journal and of the run's counts.
@@ -74,6 +79,14 @@ class Checkpoints:
         self._target = sampler.target(self._problem)
 
     def load(self) -> Any | None:
+        if (stored := cluster.from_first(self._read, "checkpoint")) is None:
+            return None
+        self._job.problem.calls, self._job.problem.failures = stored.calls, stored.failures
+        self._latest = replace(stored, draws=self._job.draws)
+        self._journal = {entry[0].tobytes(): entry for entry in stored.journal}
+        return stored.state
+
+    def _read(self) -> Checkpoint | None:
         if not self._path.exists():
             return None
         stored = archive.read(self._path)
@@ -91,10 +104,7 @@ class Checkpoints:
         if stored.draws != self._job.draws and stored.state is not None:
             longer = stored.draws and self._sampler.resumed(self._job, stored.state)
             stored = replace(stored, state=longer or self._refuse("draws"))
-        self._job.problem.calls, self._job.problem.failures = stored.calls, stored.failures
-        self._latest = replace(stored, draws=self._job.draws)
-        self._journal = {entry[0].tobytes(): entry for entry in stored.journal}
-        return stored.state
+        return stored
 
     def _refuse(self, cause: str) -> Any:
         raise InputError(
@@ -115,10 +125,11 @@ class Checkpoints:
             return
         problem, start = self._job.problem, time.monotonic()
         witnesses = self._latest.witnesses
-        if due := start >= self._due or state.progress >= 1 or not witnesses:
+        if due := self._writes and (start >= self._due or state.progress >= 1 or not witnesses):
             points = np.asarray(state.landmarks)
             points = points[:: -(-len(points) // (16 if problem.is_black_box else 256))]
-            witnesses = *witnesses[:1], (points, self._target.values(points))
+            with cluster.this_process_only():
+                witnesses = *witnesses[:1], (points, self._target.values(points))
         self._latest = replace(
             self._latest,
             state=state,
@@ -131,7 +142,7 @@ class Checkpoints:
             self.flush(start)
 
     def flush(self, start: float | None = None) -> None:
-        if self._unsaved:
+        if self._unsaved and self._writes:
             start = start or time.monotonic()
             archive.write(self._path, replace(self._latest, journal=tuple(self._journal.values())))
             now = time.monotonic()

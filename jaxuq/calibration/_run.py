@@ -1,5 +1,6 @@
 """Running any sampler to its end, with progress and checkpoints, and judging its draws."""
 
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -7,12 +8,13 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
+from jaxuq._core.cluster import together
 from jaxuq._core.errors import InputError, ModelFailure, check_count, check_type, warn
-from jaxuq._core.evaluate import HostKernel, Kernel
+from jaxuq._core.evaluate import HostKernel, Kernel, evaluate
 from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key, stream_seed
 
-from ._checkpoint import Checkpoints
+from ._checkpoint import Checkpoints, settings_of
 from ._diagnostics import diagnostics
 from ._posterior import Posterior
 from ._samplers import DRAM, NUTS, SMC, Job, Outcome, Sampler
@@ -60,11 +62,12 @@ def _suitable(job: Job) -> Sampler:
 
 def _watched(likelihood: Kernel, saved: Checkpoints | None, tick: Callable[[int], None]) -> Kernel:
     """A black box that moves the bar, and is saved, within the longest stage too."""
+    shared = functools.partial(evaluate, likelihood)
 
     def in_parts(x: np.ndarray) -> np.ndarray:
         values = []
         for part in np.split(x, range(_WATCHED_ROWS, len(x), _WATCHED_ROWS)):
-            values.append(saved.recalled(likelihood, part) if saved else likelihood(part))
+            values.append(saved.recalled(shared, part) if saved else shared(part))
             tick(0)
         return np.concatenate(values)
 
@@ -99,18 +102,16 @@ def _to_the_end(
         return sampler.finish(job, target, state)
 
 
-def run(
+def _sampled(
     sampler: Sampler | None,
     job: Job,
     checkpoint: str | os.PathLike[str] | None,
     progress: bool | None,
-) -> tuple[Posterior, Outcome]:
-    """The posterior of the problem's own parameters."""
-    problem = job.problem
+) -> tuple[Sampler, Outcome]:
     try:
         sampler = _suitable(job) if sampler is None else sampler
-        sampler.check(problem)
-        outcome = _to_the_end(sampler, job, checkpoint, progress)
+        sampler.check(job.problem)
+        return sampler, _to_the_end(sampler, job, checkpoint, progress)
     except (jax.errors.JaxRuntimeError, ValueError) as error:
         if "EquinoxRuntimeError" not in str(error):
             raise
@@ -119,6 +120,18 @@ def run(
             f"The model raised an error at one of the points that were tried: {cause} For diffrax, "
             "solve with throw=False and return uq.checked(solution), so that they are rejected."
         ) from error
+
+
+def run(
+    sampler: Sampler | None,
+    job: Job,
+    checkpoint: str | os.PathLike[str] | None,
+    progress: bool | None,
+) -> tuple[Posterior, Outcome]:
+    """The posterior of the problem's own parameters."""
+    problem, rest = job.problem, {"draws": job.draws, "checkpoint": checkpoint is None}
+    with together("Calibration", lambda: settings_of(sampler, job) | rest):
+        sampler, outcome = _sampled(sampler, job, checkpoint, progress)
 
     checks = diagnostics(outcome.draws)
     checks = checks.excusing(np.isin(problem.names, problem.discrete), outcome.draws[..., 0].size)

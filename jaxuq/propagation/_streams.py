@@ -71,6 +71,13 @@ class QuantileStream:
         if self.size >= 2 * self._narrowed_at:
             self._narrow()
 
+    def merge(self, other: "QuantileStream") -> None:
+        """Take in a like share of the same sample. Both brackets hold the whole one's quantile."""
+        self.size += other.size
+        self._up_to_low += other._up_to_low
+        self._inside = [np.sort(np.concatenate([*self._inside, *other._inside]))]
+        self._close_in(max(self.low, other.low), min(self.high, other.high))
+
     def _spread(self) -> float:
         """The standard deviation of the quantile's rank."""
         return (self.size * self.level * (1 - self.level)) ** 0.5
@@ -82,8 +89,10 @@ class QuantileStream:
 
     def _narrow(self) -> None:
         margin = _BRACKET * self._spread() + 32
-        self.low, self.high = self._at_ranks(self.level * self.size + np.array([-margin, margin]))
-        inside = self._inside[0]
+        self._close_in(*self._at_ranks(self.level * self.size + np.array([-margin, margin])))
+
+    def _close_in(self, low: float, high: float) -> None:
+        self.low, self.high, inside = low, high, self._inside[0]
         start = int(inside.searchsorted(self.low, "right"))
         self._up_to_low += start
         self._inside = [inside[start : inside.searchsorted(self.high)].copy()]
@@ -109,6 +118,9 @@ class FixedHistogram:
         closed = np.hstack([self._edges[:, :-1], np.nextafter(self._edges[:, -1:], np.inf)])
         self._below += count_below(chunk, closed)
 
+    def merge(self, other: "FixedHistogram") -> None:
+        self._below += other._below
+
     def result(self) -> tuple[Float[np.ndarray, "e m"], Int[np.ndarray, "bins m"]]:
         return self._edges.T, np.diff(self._below).T
 
@@ -128,18 +140,28 @@ class GrowingHistogram:
         self._start, self._width = np.zeros(outputs), np.full(outputs, 2.0**-500)
 
     def add(self, chunk: Chunk) -> None:
-        low, high = np.minimum(self._low, chunk[:, 0]), np.maximum(self._high, chunk[:, -1])
+        self._cover(chunk[:, 0], chunk[:, -1])
         cell = np.arange(self._counts.shape[1] + 1)
-        least = np.maximum((high - low) / (len(cell) - 2), np.maximum(-low, high) * 2.0**-40)
+        edges = self._start[:, None] + cell * self._width[:, None]
+        self._counts += np.diff(count_below(chunk, edges))
+
+    def merge(self, other: "GrowingHistogram") -> None:
+        self._cover(other._low, other._high)
+        other._cover(self._low, self._high)
+        self._counts += other._counts
+
+    def _cover(self, low: Float[np.ndarray, " m"], high: Float[np.ndarray, " m"]) -> None:
+        low, high = np.minimum(self._low, low), np.maximum(self._high, high)
+        cells = self._counts.shape[1]
+        least = np.maximum((high - low) / (cells - 1), np.maximum(-low, high) * 2.0**-40)
         width = np.maximum(np.ldexp(1.0, np.frexp(least)[1]) * (least > 0), self._width)
         start = np.floor(low / width) * width
         for row in np.flatnonzero((width != self._width) | (start != self._start)):
             filled = np.flatnonzero(self._counts[row])
             corners = self._start[row] + filled * self._width[row]
             merged = (np.floor(corners / width[row]) - start[row] / width[row]).astype(int)
-            self._counts[row] = np.bincount(merged, self._counts[row, filled], len(cell) - 1)
+            self._counts[row] = np.bincount(merged, self._counts[row, filled], cells)
         self._low, self._high, self._start, self._width = low, high, start, width
-        self._counts += np.diff(count_below(chunk, start[:, None] + cell * width[:, None]))
 
     def result(self) -> tuple[Float[np.ndarray, "e m"], Int[np.ndarray, "bins m"]]:
         used = np.floor(self._high / self._width) - self._start / self._width + 1

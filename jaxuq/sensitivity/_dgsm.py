@@ -13,6 +13,7 @@ from jaxuq._core.errors import listing, warn
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import GaussianCopula, Inputs
+from jaxuq.surrogates import jointly
 
 from . import _sampling
 from ._gradients import Gradients
@@ -94,9 +95,10 @@ def dgsm(
 
     default = int(np.clip(2**22 // (len(joint) * gradients.size), 2**10, 2**14))
     size = _sampling.replicate_size(subject, n, default, gradients.passes)
-    spread, *sums, bounds = _sampling.replicate_means(
-        means, len(joint), size, gradients.rows_at_once, key, label, progress
-    )
+    with jointly(subject, label, key, n=size):
+        spread, *sums, bounds = _sampling.replicate_means(
+            means, len(joint), size, gradients.rows_at_once, key, label, progress
+        )
     bound, bound_error = _sampling.share_and_error(bounds, spread.variances, gradients.pivot)
     notes = subject.notes(gradients.failures) + _missing_bounds(joint, factors, bound)
     # The total indices of independent inputs add up to 1 or more, so their bounds must too.

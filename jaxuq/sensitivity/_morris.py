@@ -12,6 +12,7 @@ from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key, generator
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import Discrete, Inputs
+from jaxuq.surrogates import jointly
 
 from . import _sampling
 from ._scales import centre_and_scale, of_each
@@ -92,7 +93,11 @@ def morris(
     columns, outputs = np.array(joint.varying, dtype=int), _sampling.Outputs(subject)
     moved = np.r_[-1, columns][:, None] == np.arange(len(joint))
     together, changes = max(subject.rows_at_once() // len(moved), 1), []
-    with progress_bar("Morris screening", count, progress) as advance:
+    label = "Morris screening"
+    with (
+        jointly(subject, label, key, trajectories=count),
+        progress_bar(label, count, progress) as advance,
+    ):
         for first in range(0, count, together):
             chosen = np.s_[first : first + together, None]
             y = outputs(np.where(moved, end[chosen], start[chosen]))

@@ -15,7 +15,7 @@ from jaxuq._core.evaluate import under_a_trace
 from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key, generator
 from jaxuq.inputs import GaussianCopula, Inputs
-from jaxuq.surrogates import Subject
+from jaxuq.surrogates import Subject, jointly
 
 from ._conditionals import Conditionals, Independent, Redrawn
 from ._gaussian import Gaussian
@@ -127,9 +127,10 @@ class PickAndFreeze(abc.ABC):
     ) -> Any:
         rows = 4 * outputs.subject.rows_at_once() // self.evaluations
         width = 2 * len(self.inputs)
-        return replicate_means(
-            lambda p: self.means(outputs, p), width, size, rows, key, label, progress
-        )
+        with jointly(outputs.subject, label, key, n=(size, self.evaluations)):
+            return replicate_means(
+                lambda p: self.means(outputs, p), width, size, rows, key, label, progress
+            )
 
     def evaluated(self, outputs: Outputs, redrawn: Redrawn) -> Float[np.ndarray, "2+s r g n m"]:
         return outputs(self.conditionals.values(redrawn.points))

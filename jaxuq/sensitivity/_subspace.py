@@ -14,6 +14,7 @@ from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key
 from jaxuq._core.results import Interval, Result, frame
 from jaxuq.inputs import Inputs, as_points
+from jaxuq.surrogates import jointly
 
 from . import _sampling
 from ._gradients import Gradients
@@ -152,7 +153,11 @@ def _factors(
     """The gradients themselves, until a d x d triangle would be smaller."""
     width, inputs = len(scale), gradients.inputs
     factors = [np.empty((0, width))] * design.REPLICATES
-    with progress_bar("Active subspace", size * design.REPLICATES, progress) as advance:
+    label = "Active subspace"
+    with (
+        jointly(gradients.subject, label, key, n=size),
+        progress_bar(label, size * design.REPLICATES, progress) as advance,
+    ):
         for which, p in design.replicate_batches(width, size, gradients.rows_at_once, key):
             slopes = gradients.at(np.asarray(inputs.from_uniform(p.reshape(-1, width))))[1]
             fresh = slopes.reshape(len(p), -1, width) * (scale / size**0.5)

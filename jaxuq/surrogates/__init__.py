@@ -9,6 +9,7 @@ from ._derived import linearised, output_shape
 from ._drsm import DRSM, Reduced
 from ._elements import MultiElement, Piecewise
 from ._fit import fit
+from ._jointly import jointly
 from ._kriging import PCK, GaussianProcess, Kriging, StochasticKriging
 from ._metrics import Validation, validate
 from ._nested import beyond_folds
@@ -53,6 +54,7 @@ __all__ = [
     "earlier_runs",
     "fit",
     "in_output_order",
+    "jointly",
     "linearised",
     "output_shape",
     "training_data",

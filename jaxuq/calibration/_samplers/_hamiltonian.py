@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array
 from jaxuq._core.errors import InputError, check_count
-from jaxuq._core.evaluate import Kernel, in_parallel, on_cpu
+from jaxuq._core.evaluate import Kernel
 from jaxuq._core.random import light_key
 
 from .._diagnostics import Draws
@@ -22,6 +22,7 @@ from .._target import Problem, Target
 from ._base import Job
 from ._chains import MarkovSampler, Record, Tally
 from ._clusters import fit_with_tails
+from ._groups import Groups, agreed_steps
 from ._jumps import Jumps, fill_jumps, jumped, may_jump, no_jumps, padded_mixture
 from ._metric import better_scale, times, undone
 from ._mixture import Mixture
@@ -145,10 +146,9 @@ class _Hamiltonian(MarkovSampler):
         self, target: Target, motion: Fleet, seed: int, first: int, most: int, warm: bool
     ) -> tuple[Fleet, Record, Tally]:
         chains, width = motion.flight.white.shape
-        # On a CPU no chain waits for another's longer trajectory. An accelerator takes them all.
-        groups = np.arange(chains).reshape(chains if on_cpu() else 1, -1)
-        room = int(np.clip(2**18 // (groups.shape[1] * width), 16, 512))
-        count, jumping = min(most, room), motion.mixture is not None and not warm
+        groups = Groups(chains, apart=True)
+        room = int(np.clip(2**18 // (groups.size * width), 16, 512))
+        count, jumping = agreed_steps(min(most, room)), motion.mixture is not None and not warm
         mixture, jumps = (
             padded_mixture(motion.mixture if jumping else None, width),
             no_jumps(chains, room, width),
@@ -159,17 +159,16 @@ class _Hamiltonian(MarkovSampler):
                 jumps, target, motion.mixture, motion.frame.centre, motion.frame.scale, seed, steps
             )
 
-        def of_group(members: np.ndarray) -> Any:
+        def arguments_of(members: np.ndarray) -> tuple[Any, ...]:
             own = jax.tree.map(lambda part: part[members], (motion.flight, jumps))
             numbers = np.uint64(seed), first * chains + members, chains, count, warm
-            return jax.device_get(
-                _fly(self, room, target.kernel, motion.frame, mixture, *own, *numbers)
-            )
+            return motion.frame, mixture, *own, *numbers
 
-        results = in_parallel(of_group, list(groups), target.kernel)
-        flight, record, tally = jax.tree.map(lambda *each: np.concatenate(each), *results)
-        record = record.swapaxes(0, 1)[:count, :, : None if warm else width]
-        return replace(motion, flight=flight), record, Tally(*tally.sum(axis=0))
+        def kept(result: Any) -> Any:
+            return result[0], result[1][:, :count, : None if warm else width], result[2]
+
+        flight, record, tally = groups.run(_fly, (self, room), target.kernel, arguments_of, kept)
+        return replace(motion, flight=flight), record.swapaxes(0, 1), Tally(*tally.sum(axis=0))
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

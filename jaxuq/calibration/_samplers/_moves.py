@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Shaped
 
 from jaxuq._core.arrays import HOST, Array, backend
 
@@ -35,7 +35,7 @@ class Proposal(NamedTuple):
 class Verdict(NamedTuple):
     first: Bool[Array, " n"]
     second: Bool[Array, " n"]
-    failures: Any
+    failures: Shaped[Array, " n"]
 
 
 def second_stage_factors(
@@ -98,13 +98,13 @@ def move(
         here, there = height(walkers.positions, walkers.values), height_of(first, values[:count])
         forward = first_ratio(here, walkers.covers, there)
         take_first = xp.log(uniforms[2]) < forward
-    take_second, failures = xp.zeros(count, bool), xp.isnan(values[:count]).sum()
+    take_second, failures = xp.zeros(count, bool), xp.isnan(values[:count])
     if shrink is not None:
         if xp is HOST:
             values = np.r_[values, np.full(count, -np.inf)]
             if not take_first.all():
                 values[count:][~take_first] = evaluate(points[count:][~take_first])
-        failures += (xp.isnan(values[count:]) & ~take_first).sum()
+        failures = 1 * failures + (xp.isnan(values[count:]) & ~take_first)
         with np.errstate(all="ignore"):
             beyond = height_of(points[count:], values[count:])
             steps = normals[0], normals[0] - shrink * normals[1]

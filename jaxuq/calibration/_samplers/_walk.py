@@ -12,7 +12,7 @@ from jaxtyping import Float
 from jaxuq._core.archive import storable
 from jaxuq._core.arrays import Array, as_floats, backend
 from jaxuq._core.errors import InputError, check_count
-from jaxuq._core.evaluate import WORKERS, Kernel, in_parallel, on_cpu
+from jaxuq._core.evaluate import Kernel
 from jaxuq._core.random import uniforms
 
 from .._diagnostics import Draws, least_correlation_time
@@ -21,6 +21,7 @@ from .._target import Problem, Target
 from ._base import Job
 from ._chains import MarkovSampler, Record, Tally
 from ._clusters import fit_mixture, fit_with_tails, free_parameters, most_components
+from ._groups import Groups, agreed_steps
 from ._mixture import Mixture
 from ._moves import UNIFORMS, Proposal, Walkers, best_acceptance, best_size, move
 
@@ -153,10 +154,10 @@ class _RandomWalk(MarkovSampler):
     ) -> tuple[Walk, Record, Tally]:
         chains, width = motion.positions.shape
         compiled = not target.problem.is_black_box
-        shared = compiled and on_cpu()
-        groups = max(g for g in range(1, WORKERS + 1) if chains % g == 0) if shared else 1
-        room = int(np.clip(2**18 // (chains // groups * width), 16, 2048))
-        count = min(most, room, self.adapt_after - first if first < self.adapt_after else room)
+        groups = Groups(chains, apart=False)
+        room = int(np.clip(2**18 // ((groups.size if compiled else chains) * width), 16, 2048))
+        until = self.adapt_after - first if first < self.adapt_after else room
+        count = agreed_steps(min(most, room, until))
         tuning = warm and self.adapt and self.scale is None and first >= self.adapt_after
         capacity = 2 * most_components(width) if self._jumps else 1
         mixture = motion.mixture.padded(capacity) if compiled else motion.mixture
@@ -164,20 +165,23 @@ class _RandomWalk(MarkovSampler):
             mixture, self.shrink, np.uint64(seed), chains, first - motion.tuned_steps, 1.0 * tuning
         )
 
-        def of_group(members: np.ndarray) -> Any:
+        def arguments_of(members: np.ndarray) -> tuple[Any, ...]:
             parts = motion.positions, motion.values, motion.covers, motion.log_sizes
             *walkers, log_sizes = (part[members] for part in parts)
-            carry = Walkers(*walkers), log_sizes, np.zeros(4, int)
-            arguments = self._jumps, target.kernel, rule, members, carry, first, count
-            return jax.device_get(_scan(room, *arguments)) if compiled else _loop(*arguments)
+            carry = Walkers(*walkers), log_sizes, np.zeros((len(members), 4), int)
+            return rule, members, carry, first, count
 
-        members = list(np.arange(chains).reshape(groups, -1))
-        carries, records = zip(*in_parallel(of_group, members, target.kernel), strict=True)
-        walkers, log_sizes, tallies = jax.tree.map(lambda *each: np.concatenate(each), *carries)
+        def kept(result: Any) -> Any:
+            return result[0], result[1][:count].swapaxes(0, 1)
+
+        if compiled:
+            result = groups.run(_scan, (room, self._jumps), target.kernel, arguments_of, kept)
+        else:  # a black box's points are shared out instead
+            result = kept(_loop(self._jumps, target.kernel, *arguments_of(np.arange(chains))))
+        (walkers, log_sizes, tallies), record = result
         tuned = motion.tuned_steps + count * tuning
         moved = replace(motion, **walkers._asdict(), log_sizes=log_sizes, tuned_steps=tuned)
-        record = np.concatenate([part[:count] for part in records], axis=1)
-        return moved, record, Tally(*tallies.reshape(-1, 4).sum(axis=0))
+        return moved, record.swapaxes(0, 1), Tally(*tallies.sum(axis=0))
 
 
 @jax.tree_util.register_dataclass
@@ -208,9 +212,9 @@ def _step(jumps: bool, kernel: Kernel, rule: _Rule, members: Array, carry: Any, 
     rate = rule.tuning * 2 / xp.sqrt(16 + step - rule.tuning_since)
     rate = rate if jump is None else rate * (step % 2)
     log_sizes = log_sizes + rate * (verdict.first - best_acceptance(width))
-    calls = count + (stages - 1) * (~verdict.first).sum()
-    counts = Tally((verdict.first | verdict.second).sum(), 0, verdict.failures, calls)
-    return walkers, log_sizes, tally + xp.array(counts)
+    calls = 1 + (stages - 1) * ~verdict.first
+    counts = Tally(verdict.first | verdict.second, 0 * calls, verdict.failures, calls)
+    return walkers, log_sizes, tally + xp.stack(counts, axis=1)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

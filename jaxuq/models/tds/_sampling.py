@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxuq._core.arrays import HOST
+from jaxuq._core.cluster import this_process_only
 from jaxuq._core.errors import UQWarning
 from jaxuq._core.tracing import BlackBox
 from jaxuq.calibration import GuidedSMC, Mixture, fit_mixture, mcmc
@@ -90,5 +91,5 @@ def sample(
     moves, key = max(12 // len(inverse.spectra), 4), int(rng.integers(2**31))
     sampler = GuidedSMC(count, target_ess=0.3, guide=rung.proposal, most_moves=moves)
     # Its doubts would be about traps in order of energy. They are judged once they have labels.
-    with warnings.catch_warnings(action="ignore", category=UQWarning):
+    with warnings.catch_warnings(action="ignore", category=UQWarning), this_process_only():
         return mcmc(density, start, sampler, key=key, progress=False).draws
