@@ -132,3 +132,57 @@ def test_many_outputs_of_a_function_without_forward_mode():
 
 def test_a_traced_shape_that_is_not_valid_gives_nan():
     assert np.isnan(jax.jit(lambda k: uq.Gamma(k, scale=1.0).from_normal(0.0))(-1.0))
+
+
+def test_derivatives_of_moments_match_closed_forms():
+    inputs = uq.Inputs({"a": uq.Normal(1.0, 2.0), "b": uq.Gamma(2.5, scale=2.0), "k": 3.0})
+    result = uq.moments(lambda x: jnp.stack([x[0] ** 2, x[1] * x[2]]), inputs, derivatives=True)
+    # The means are m² + s² and k shape scale; the variances 4 m² s² + 2 s⁴ and k² shape scale².
+    expected = {
+        ("a", "mean"): ([2, 0], [32, 0]),
+        ("a", "std"): ([4, 0], [80, 0]),
+        ("b", "shape"): ([0, 6], [0, 36]),
+        ("b", "scale"): ([0, 7.5], [0, 90]),
+        ("k", "value"): ([0, 5], [0, 60]),
+    }
+    for (name, parameter), values in expected.items():
+        found = result.derivatives[name][parameter]
+        assert (abs(np.subtract(found[:2], values)) <= 4 * np.array(found.standard_error)).all()
+        np.testing.assert_allclose(found[:2], values, rtol=1e-3)
+    table = result.to_pandas()["value"]
+    assert table["d variance / d b.scale", 1] == result.derivatives["b"]["scale"].variance[1]
+
+
+def test_a_pce_under_its_own_inputs_has_derivatives():
+    inputs = uq.Inputs({"a": uq.Normal(1.0, 2.0), "b": uq.Beta(2.0, 3.0)})
+    x = uq.sample(inputs, 40, key=0)
+    model = uq.fit(uq.PCE(degree=2), inputs, x, x[:, 0] ** 2 + x[:, 1])
+    named = uq.moments(model, n=4096, derivatives=True)
+    whole = jax.jit(jax.grad(lambda inputs: uq.moments(model, inputs, n=4096).mean))(inputs)
+    assert named.calls == 0
+    assert named.derivatives["b"]["alpha"].mean == pytest.approx(3 / 25, rel=1e-3)
+    np.testing.assert_allclose([whole["a"].std, whole["b"].alpha], [4, 3 / 25], rtol=1e-2)
+
+
+def test_derivatives_of_moments_by_a_correlation():
+    inputs = uq.Inputs(dict.fromkeys("abc", uq.Normal(0, 2)), uq.GaussianCopula(matrix(0.5, 0.2)))
+    found = uq.moments(lambda x: x[0] + x[1], inputs, derivatives=True).derivatives["copula"]
+    assert found["correlation(a, b)"].variance == pytest.approx(8, rel=1e-3)
+
+
+def test_a_jump_gives_nan_and_not_zero():
+    inputs = uq.Inputs({"a": uq.Uniform(0, 1), "b": uq.LogNormal.from_log(0, 0.3)})
+    with pytest.warns(uq.UQWarning, match="jumps"):
+        result = uq.moments(lambda x: (abs(x[0] - 0.5) > 0.4) + x[1], inputs, derivatives=True)
+    assert np.isnan(result.derivatives["a"]["high"].mean)
+    assert result.derivatives["b"]["log_mean"].mean == pytest.approx(np.exp(0.045), rel=1e-4)
+
+
+def test_derivatives_of_moments_refuse_what_they_cannot_do():
+    inputs = uq.Inputs({"a": uq.Normal(0, 1)})
+    with pytest.raises(uq.InputError, match="fit a surrogate"):
+        uq.moments(uq.BlackBox(sum), inputs, derivatives=True)
+    with pytest.raises(uq.InputError, match="leave out failures"):
+        uq.moments(jnp.sum, inputs, derivatives=True, on_failure="drop")
+    with pytest.raises(uq.InputError, match=r"use jax\.grad"):
+        jax.jit(lambda inputs: uq.moments(jnp.sum, inputs, derivatives=True))(inputs)

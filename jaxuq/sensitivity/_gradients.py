@@ -38,7 +38,7 @@ class Gradients(Outputs):
         self.rows_at_once = max(_VALUES_AT_ONCE // (self.size * len(self.inputs)), 1)
 
     def at(
-        self, x: Float[np.ndarray, "*n d"]
+        self, x: Float[np.ndarray, "*n d"], by_constants: bool = False
     ) -> tuple[Float[np.ndarray, "*n m"], Float[np.ndarray, "*n m d"]]:
         """Centred outputs and their derivatives, which are zero where a failure was filled in."""
         rows = x.reshape(-1, x.shape[-1])
@@ -50,7 +50,7 @@ class Gradients(Outputs):
             ) from error
         y, failed = self.subject.screen(raw.astype(float, copy=False), rows.__getitem__)
         self.failures += failed
-        varies = np.isin(np.arange(rows.shape[1]), self.inputs.varying)
+        varies = np.isin(np.arange(rows.shape[1]), self.inputs.varying) | by_constants
         if failed or not varies.all():
             slopes = np.where(np.isfinite(raw).reshape(len(y), -1, 1) & varies, slopes, 0.0)
         if bad := first_bad_row(slopes):
