@@ -13,6 +13,7 @@ from . import (
     auto,
     calibration,
     copulas,
+    devices,
     elements,
     kriging,
     pce,
@@ -41,6 +42,7 @@ GROUPS = (
     | reduction.GROUPS
     | copulas.GROUPS
     | rve.GROUPS
+    | devices.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):
