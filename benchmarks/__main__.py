@@ -13,6 +13,7 @@ from . import (
     auto,
     calibration,
     copulas,
+    devices,
     elements,
     kriging,
     pce,
@@ -45,6 +46,7 @@ GROUPS = (
     | rve.GROUPS
     | reliability.GROUPS
     | simulate.GROUPS
+    | devices.GROUPS
 )
 
 if unknown := set(sys.argv[1:]) - set(GROUPS):

@@ -9,6 +9,7 @@ from ._derived import linearised, output_shape
 from ._drsm import DRSM, Reduced
 from ._elements import MultiElement, Piecewise
 from ._fit import fit
+from ._jointly import jointly
 from ._kriging import PCK, GaussianProcess, Kriging, KrigingOptions, StochasticKriging
 from ._metrics import Validation, validate
 from ._nested import beyond_folds
@@ -55,6 +56,7 @@ __all__ = [
     "earlier_runs",
     "fit",
     "in_output_order",
+    "jointly",
     "linearised",
     "output_shape",
     "training_data",
