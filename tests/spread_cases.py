@@ -84,6 +84,8 @@ def monte_carlo():
         # With this key the first three points fail, which is all of one process's share.
         "black box": uq.propagate(box, INPUTS, 4, key=3, on_failure=0.0),
         "sobol": uq.sobol(smooth, INPUTS, n=8192),
+        "rare": uq.failure_probability(smooth, INPUTS, threshold=9.0, fails="above"),
+        "count": uq.failure_probability(smooth, INPUTS, uq.MonteCarlo(), max_calls=70_001),
         "moments": uq.moments(smooth, INPUTS, n=4096),
         "gradient": jax.jit(jax.grad(lambda i: uq.moments(smooth, i, n=32).mean))(INPUTS),
     }

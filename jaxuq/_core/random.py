@@ -111,7 +111,7 @@ def quick_normals(index: UInt64[Array, " n"], width: int) -> Float[Array, "width
     """
     xp, half = backend(index), np.uint32
     columns = (np.arange(width) * 0x9E3779B9 % 2**32).astype(half)
-    bits = _split_mix(_Word(0), index).astype(half)[None] + columns[:, None]
+    bits = _split_mix(np.zeros((), _Word), index).astype(half)[None] + columns[:, None]
     # Wellons's 32-bit mixer: a CPU multiplies these far more quickly than 64-bit words.
     bits = (bits ^ (bits >> half(16))) * half(0x21F0AAAD)
     bits = (bits ^ (bits >> half(15))) * half(0x735A2D97)

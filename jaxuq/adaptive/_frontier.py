@@ -46,7 +46,7 @@ class Frontier:
         self._weights = descent.probability / len(u) / chance[kept]
         self._correlation = np.zeros((0, 0))
         if len(kept):
-            self._correlation = model.correlation(self._convert(u[kept]))
+            self._correlation = np.asarray(model.correlation(self._convert(u[kept])))
         self.changes = self._changes(rng)
 
     def _margins(self, x: Float[np.ndarray, "n d"]) -> tuple[np.ndarray, np.ndarray]:
@@ -76,7 +76,8 @@ class Frontier:
         """The runs that should most reduce the doubt over all points (Bect and others, 2012)."""
         if not len(self._scores):
             return self._convert(self._u[:: -(-len(self._u) // count)])
-        left, chosen = self._correlation.copy(), []
+        left = self._correlation.copy()
+        chosen: list[int] = []
         for _ in range(min(count, len(left))):
             variances = np.clip(left.diagonal(), 1e-6, 1)
             before = 1 - variances[:, None]

@@ -4,14 +4,10 @@ from collections.abc import Generator
 from typing import NamedTuple
 
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import UInt64
 
 from jaxuq._core import cluster
-from jaxuq._core.arrays import Array
 from jaxuq._core.evaluate import (
-    HostKernel,
-    Kernel,
     chunk_size,
     evaluate,
     evaluate_chunk,
@@ -19,7 +15,6 @@ from jaxuq._core.evaluate import (
 )
 from jaxuq._core.progress import progress_bar
 from jaxuq.design import draw
-from jaxuq.inputs import Inputs
 from jaxuq.surrogates import Subject
 
 from ._streams import CentralSums, Chunk
@@ -37,18 +32,12 @@ class Piece(NamedTuple):
     shape: tuple[int, ...]
 
 
-def _at_indices(kernel: Kernel, inputs: Inputs, seed: Array, index: UInt64[Array, " n"]) -> Array:
-    return kernel(draw(inputs, seed, index))
-
-
 class Pieces:
     """This process's chunks. `failures` counts the failed samples of those seen so far."""
 
     def __init__(self, subject: Subject, seed: UInt64[np.ndarray, ""], n: int) -> None:
         self._subject, self._seed, self._n, self.failures = subject, seed, n, 0
-        self._kernel: Kernel = Partial(_at_indices, subject.kernel, subject.inputs, seed)
-        if subject.is_black_box:
-            self._kernel = HostKernel(self._kernel)
+        self._kernel = subject.at_indices(seed)
         self._size = chunk_size(n, subject.rows_at_once())
         self._starts = range(0, n, self._size)
         # Processes that take whole chunks send each other only their statistics, at the end.

@@ -65,7 +65,7 @@ class Chains:
         starts[-2], starts[-1] = bound, rng.integers(2**52) + self.length * np.arange(len(seeds))
         return self._states(starts)
 
-    def _states(self, starts: Starts) -> States:
+    def _states(self, starts: np.ndarray) -> States:
         return np.asarray(_walk(lambda u: [self._margin(u)], self.length, starts))[None]
 
 
@@ -82,7 +82,7 @@ class CompiledChains(Chains):
         blocks = np.clip(2**18 // (length * (state.width + 2) * self.lanes), 2, 16)
         self._walk = Repeated(kernel, 1, int(blocks))
 
-    def _states(self, starts: Starts) -> States:
+    def _states(self, starts: np.ndarray) -> States:
         state = self._state
         states = self._walk(starts.reshape(len(starts), -1, self.lanes).swapaxes(0, 1))
         state.count(starts.shape[1] * self.length)

@@ -81,7 +81,7 @@ class Learner(abc.ABC):
 
 
 def check_precision(precision: Any) -> None:
-    if not (isinstance(precision, numbers.Real) and 0 <= precision < 1):
+    if not (isinstance(precision, numbers.Real) and 0 <= float(precision) < 1):
         raise InputError(
             f"precision is a standard error over the probability, such as 0.05, not {precision!r}."
         )

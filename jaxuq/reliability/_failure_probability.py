@@ -14,7 +14,7 @@ from jaxuq._core.progress import progress_bar
 from jaxuq._core.random import Key, generator
 from jaxuq.design import MonteCarlo
 from jaxuq.inputs import Inputs, check_inputs
-from jaxuq.surrogates import Subject
+from jaxuq.surrogates import Subject, jointly
 
 from . import _slopes
 from ._estimator import Estimate, Estimator, Learner, Question
@@ -76,7 +76,13 @@ def answer(question: Question, method: Estimator, warns: bool = True) -> Reliabi
     subject, event = _concrete(given, question.event)
     traced = subject is not given
     budget = question.max_calls or method.default_calls
-    with progress_bar("Failure probability", budget, question.progress) as advance:
+    settings = {"method": type(method).__name__, "max_calls": budget, "event": str(event)}
+    with (
+        jointly(
+            subject, "Failure probability", question.key, threshold=event.threshold, **settings
+        ),
+        progress_bar("Failure probability", budget, question.progress) as advance,
+    ):
         state = LimitState(subject, event, budget, advance)
         if traced or question.derivatives:
             _slopes.check_differentiable(state)

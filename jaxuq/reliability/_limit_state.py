@@ -1,6 +1,5 @@
 """A model seen from standard normal space, where every estimator works."""
 
-import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -72,6 +71,8 @@ class LimitState:
         if event.system is not None and budget > 4 * _SCALING_POINTS:
             u = np.random.default_rng(0).standard_normal((_SCALING_POINTS, self.width))
             self.event = event.scaled_to(self.outputs(u))
+        self._gradient_kernel = Partial(_with_gradient, self.kernel, self.event)
+        self._gradients = Repeated(self._gradient_kernel, min(self._most, 8), min(self._most, 256))
 
     @property
     def left(self) -> int:
@@ -82,9 +83,16 @@ class LimitState:
         self._advance(calls)
 
     def outputs(self, u: Points) -> Float[np.ndarray, "n *out"]:
-        y = self._outputs(u).astype(float, copy=False)
-        self.count(len(u))
-        y, failed = self.subject.screen(y, lambda row: self.physical(u[[row]])[0])
+        return self.screened(self._outputs(u), u.__getitem__)
+
+    def screened(
+        self, y: Float[np.ndarray, "n *out"], points_at: Callable[[np.ndarray], Points]
+    ) -> Float[np.ndarray, "n *out"]:
+        """Counted, and with the policy for failed runs applied."""
+        self.count(len(y))
+        y, failed = self.subject.screen(
+            y.astype(float, copy=False), lambda row: self.physical(points_at(np.array([row])))[0]
+        )
         self.failures += failed
         return y
 
@@ -94,10 +102,6 @@ class LimitState:
     @property
     def gradient_cost(self) -> int:
         return self.width + 1 if self.subject.is_black_box else 1
-
-    @functools.cached_property
-    def _gradient_kernel(self) -> Kernel:
-        return Partial(_with_gradient, self.kernel, self.event)
 
     def is_differentiable(self) -> bool:
         if self.subject.is_black_box:
@@ -115,8 +119,7 @@ class LimitState:
         """
         self.count(len(u) * self.gradient_cost)
         if not self.subject.is_black_box:
-            most = min(self._most, 256)
-            both = Repeated(self._gradient_kernel, min(most, 8), most)(u)
+            both = self._gradients(u)
             return both[:, 0], both[:, 1:]
         offsets = step * np.eye(self.width + 1, self.width, -1)
         y = self.kernel((u[:, None] + offsets).reshape(-1, self.width))

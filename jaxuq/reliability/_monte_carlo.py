@@ -1,38 +1,16 @@
 """Plain Monte Carlo, on the very samples of `propagate`."""
 
 import numpy as np
-from jaxtyping import UInt64
 
 from jaxuq._core.arrays import HOST
+from jaxuq._core.evaluate import evaluate
 from jaxuq._core.random import Key, stream_seed, uniforms
 
 from ._estimator import Estimate, Estimator
 from ._limit_state import LimitState
 from ._tally import Sample, Tally
 
-
-def _at(kernel, inputs, seed, index):
-    from jaxuq.design import draw
-
-    return kernel(draw(inputs, seed, index))
-
-
-def sampled(subject, seed, n, reduce):
-    from jax.tree_util import Partial
-
-    from jaxuq._core.evaluate import HostKernel, chunk_size, evaluate_chunk, in_parallel
-
-    kernel = Partial(_at, subject.kernel, subject.inputs, seed)
-    if subject.is_black_box:
-        kernel = HostKernel(kernel)
-    size = chunk_size(n, subject.rows_at_once())
-
-    def work(start):
-        index = np.arange(start, min(start + size, n), dtype=np.uint64)
-        y, failed = subject.screen(evaluate_chunk(kernel, index, size), None)
-        return len(index), failed, reduce(index, y)
-
-    return in_parallel(work, range(0, n, size), kernel)
+_MOST_OUTPUTS = 2**20
 
 
 class Counting(Estimator):
@@ -45,18 +23,22 @@ class Counting(Estimator):
         self._precision = precision
 
     def estimate(self, state: LimitState, key: Key) -> Estimate:
-        inputs, seed, tally = state.subject.inputs, stream_seed(key), Tally(state.width)
+        subject, seed, tally = state.subject, stream_seed(key), Tally(state.width)
+        kernel, inputs = subject.at_indices(seed), subject.inputs
+        least = subject.rows_at_once()
+        most = max(_MOST_OUTPUTS // subject.output_size(), least)
+        while state.left and tally.needed(self._precision) > 0:
+            count = min(max(tally.count, least) if self._precision else most, most, state.left)
+            index = np.arange(tally.count, tally.count + count, dtype=np.uint64)
 
-        def failing(index: UInt64[np.ndarray, " n"], y: np.ndarray) -> UInt64[np.ndarray, " _"]:
-            return index[state.event.margin(y) < 0]
+            def normals(rows: np.ndarray, index: np.ndarray = index) -> np.ndarray:
+                return HOST.ndtri(uniforms(seed, index[rows], len(inputs)))[
+                    :, inputs.varying or [0]
+                ]
 
-        for count, failures, index in sampled(state.subject, seed, state.left, failing):
-            state.count(count)
-            state.failures += failures
-            kept = index[: max(tally.room, 0)]
-            u = HOST.ndtri(uniforms(seed, kept, len(inputs)))[:, inputs.varying or [0]]
-            tally.add(count, Sample(u, np.ones(len(u)), np.arange(len(u))))
-            tally.add_contributions(np.ones(len(index) - len(kept)))
-            if tally.needed(self._precision) <= 0:
-                break
+            y = state.screened(evaluate(kernel, index), normals)
+            failed = np.flatnonzero(state.event.margin(y) < 0)
+            kept = failed[: max(tally.room, 0)]
+            tally.add(count, Sample(normals(kept), np.ones(len(kept)), np.arange(len(kept))))
+            tally.add_contributions(np.ones(len(failed) - len(kept)))
         return Estimate.of("Monte Carlo", tally)

@@ -44,7 +44,7 @@ def union_of_half_spaces(
     if count == 1:
         return float(tails[0]), np.ones(1)
     distance = -HOST.ndtri(np.clip(tails, 1e-300, 1 - 1e-16))
-    within_span = np.linalg.qr(outward.T, mode="r").T
+    within_span = np.linalg.qr(outward.T).R.T
     p = sobol_stream(within_span.shape[1] + 1, np.random.default_rng(0))(2048)
     heights, cosines = HOST.ndtri(p[:, 1:]) @ within_span.T, outward @ outward.T
     total, uncovered = 0.0, np.empty(count)

@@ -6,7 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import HOST, Array, backend
+from jaxuq._core.arrays import HOST, Scalar, backend
 from jaxuq._core.results import Interval, Result
 from jaxuq.simulate import Runs
 from jaxuq.surrogates import Surrogate
@@ -50,9 +50,9 @@ class Derivative(NamedTuple):
 class Reliability(Result):
     """A failure probability with its 95% `interval`. See docs/reliability.md for each field."""
 
-    probability: Float[Array, ""]
+    probability: Scalar
     interval: Interval
-    standard_error: Float[Array, ""]
+    standard_error: float
     calls: int = eqx.field(static=True)
     failures: int = eqx.field(static=True)
     method: str = eqx.field(static=True)
@@ -65,9 +65,9 @@ class Reliability(Result):
     runs: Runs | None = None
 
     @property
-    def beta(self) -> Float[Array, ""]:
+    def beta(self) -> Scalar:
         """The reliability index: the normal tail beyond it has this probability."""
-        return -(backend(self.probability) if self.probability else HOST).ndtri(self.probability)
+        return -backend(self.probability).ndtri(self.probability)
 
     def _title(self) -> str:
         return f"Failure probability by {self.method}, {self.calls:,} calls"
@@ -82,7 +82,9 @@ class Reliability(Result):
     def to_pandas(self) -> "pd.DataFrame":
         import pandas as pd
 
-        def row(value: Array, own: Interval, surrogate: Interval | None = None) -> dict[str, float]:
+        def row(
+            value: Scalar, own: Interval, surrogate: Interval | None = None
+        ) -> dict[str, float]:
             names = "value", "low", "high", "surrogate_low", "surrogate_high"
             return dict(zip(names, map(float, (value, *own, *(surrogate or ()))), strict=False))
 
@@ -97,5 +99,5 @@ class Reliability(Result):
         for name, parameters in (self.derivatives or {}).items():
             for parameter, (value, error) in parameters.items():
                 ends = Interval(*(value + np.array([-2.13, 2.13]) * error))
-                rows[f"dP/d {name}.{parameter}"] = row(np.asarray(value), ends)
+                rows[f"dP/d {name}.{parameter}"] = row(value, ends)
         return pd.DataFrame.from_dict(rows, orient="index")

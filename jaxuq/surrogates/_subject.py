@@ -9,14 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, UInt64
 
 from jaxuq import polynomials
 from jaxuq._core.arrays import Array, first_bad_row, is_traced, same_tree
 from jaxuq._core.errors import InputError, ModelFailure, listing, require_float64, warn
 from jaxuq._core.evaluate import HostKernel, Kernel, evaluate, under_a_trace
 from jaxuq._core.tracing import BlackBox, trace
-from jaxuq.design import sample
+from jaxuq.design import draw, sample
 from jaxuq.inputs import Inputs, check_inputs
 from jaxuq.simulate import External, as_black_box
 
@@ -94,6 +94,11 @@ class Subject:
     def rows_at_once(self) -> int:
         """How many points' inputs or outputs fit in 32 MB."""
         return int(np.clip(2**22 // max(self.output_size(), len(self.inputs)), 1, 2**16))
+
+    def at_indices(self, seed: UInt64[np.ndarray, ""]) -> Kernel:
+        """The outputs of the Monte Carlo samples with given indices."""
+        kernel = Partial(_at_indices, self.kernel, self.inputs, seed)
+        return HostKernel(kernel) if self.is_black_box else kernel
 
     def share_outside(self, x: Float[Array, "n d"]) -> float | None:
         if self.surrogate is None:
@@ -206,6 +211,10 @@ class Subject:
             if (error := model.fitted.error) > _DOUBTFUL_ERROR:
                 doubts.append(f"The surrogate's error is {error:.2g} of the output's variance.")
         return tuple(map(warn, doubts))
+
+
+def _at_indices(kernel: Kernel, inputs: Inputs, seed: Array, index: UInt64[Array, " n"]) -> Array:
+    return kernel(draw(inputs, seed, index))
 
 
 def _on_columns(kernel: Kernel, columns: Int[Array, " d"], x: Float[Array, "n d"]) -> Any:
