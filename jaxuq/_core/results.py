@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import equinox as eqx
 import numpy as np
 
-from .arrays import Array, Scalar, is_traced
+from .arrays import Array, is_traced
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -18,8 +18,10 @@ _TABLE_STYLE: dict[str, Any] = {"float_format": "{:.6g}".format, "max_rows": 60}
 
 
 class Interval(NamedTuple):
-    low: Scalar
-    high: Scalar
+    """Two numbers, or two arrays of one shape."""
+
+    low: Any
+    high: Any
 
 
 class Result(eqx.Module):
