@@ -2,9 +2,11 @@
 
 import os
 import re
+import signal
 import socket
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +16,7 @@ from helpers import uniforms
 from numpy.testing import assert_array_equal
 
 import jaxuq as uq
-from benchmarks.campaigns import local_cluster, with_dask_worker_killed
+from benchmarks.campaigns import is_gone, local_cluster, wait_for, with_dask_worker_killed
 
 CUBE = uniforms(3)
 X = np.random.default_rng(0).random((30, 3)) * 0.9
@@ -101,6 +103,21 @@ def test_dask_runs_every_replication(client):
             lambda x: (np.random.random(), os.getpid()), CUBE, X[[0] * 20], executor=executor
         )
         assert len(set(runs.y[:, 0])) == 20 and os.getpid() not in runs.y[:, 1]
+
+
+def test_a_crash_or_a_timeout_spares_the_dask_workers(client):
+    def fragile(x):
+        if x[0] == 1:
+            os.kill(os.getpid(), signal.SIGKILL)
+        time.sleep(600 * (x[1] == 1))
+        return os.getpid()
+
+    before = client.run(os.getpid)
+    with pytest.warns(uq.UQWarning, match="2 of 32 runs failed"):
+        runs = uq.run(fragile, CUBE, np.vstack([np.eye(3)[:2], X]), executor=client, timeout=1)
+    assert "SIGKILL" in runs.failures[0].reason and "timeout" in runs.failures[1].reason
+    assert client.run(os.getpid) == before
+    wait_for(lambda: all(is_gone(int(pid)) for pid in set(runs.y)))
 
 
 def test_a_killed_dask_worker_costs_only_its_runs_in_flight(client, tmp_path):

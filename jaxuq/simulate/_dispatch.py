@@ -37,7 +37,11 @@ class Dispatch:
     ) -> None:
         self.pending = deque(pending)
         self._pool, self._x, self._words, self._keep = pool, x, words, keep
-        self._retries, self._share, self._first_row = retries, share and pool.is_remote, first_row
+        self._retries, self._share, self._first_row = (
+            retries,
+            share and pool.shares_tasks,
+            first_row,
+        )
         self._under_way: dict[Future[Any], list[int]] = {}
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._failures: Counter[int] = Counter()
@@ -88,10 +92,10 @@ class Dispatch:
                 self._task_size = max(min(fits, 2 * len(reports), _MOST_IN_A_TASK), 1)
         elif (death := self._pool.death(error)) is None:
             raise error
-        elif len(rows) > 1:  # any of them may be to blame
-            outcomes, self._singly = [], self._singly + len(rows)
         else:
-            outcomes = [death]
+            outcomes = [death] if len(rows) == 1 else []
+        if not outcomes:  # a worker died, and any of them may be to blame
+            self._singly += len(rows)
         self.pending.extendleft(reversed(rows[len(outcomes) :]))
         ended = zip(rows, outcomes, strict=False)
         return [(row, o) for row, o in ended if o.y is not None or not self._again(row, o)]

@@ -1,11 +1,11 @@
 """Where runs are made: here, in threads, in worker processes, on an executor or on Dask."""
 
-import signal
+import functools
 import sys
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any
 
@@ -15,7 +15,7 @@ from . import _processes
 from ._external import Setting
 from ._outcome import Outcome
 from ._shipping import Portable
-from ._workers import Workers
+from ._workers import Workers, release, simulate
 
 _RECOUNT_SECONDS = 1.0
 
@@ -30,8 +30,8 @@ def _settle(future: Future[Any], task: Callable[..., Any], batch: tuple[Any, ...
 class Pool:
     """Runs in this thread, one at a time."""
 
-    # Whether a task costs enough that quick runs should share one.
-    is_remote = False
+    # Whether quick runs should go several to a task.
+    shares_tasks = False
 
     def __init__(self, task: Callable[..., Any], size: int, campaign: str) -> None:
         self._task, self._size, self._campaign = task, size, campaign
@@ -68,18 +68,11 @@ class Threads(Pool):
 
 
 class Processes(Threads):
-    is_remote = True
+    shares_tasks = True
 
     def __init__(self, task: Portable, size: int, campaign: str, timeout: float | None) -> None:
         self._workers = Workers(task.parcel, size, timeout)
         super().__init__(self._workers, size, campaign)
-
-    def death(self, error: BaseException) -> Outcome | None:
-        if not isinstance(error, BrokenExecutor):
-            return None
-        cause = next((s.name for s in signal.Signals if f"{s.name}(" in str(error)), None)
-        reason = f"Its worker process died{f' of {cause}' if cause else ''}."
-        return Outcome(reason=reason, log=str(error), killed=cause in _processes.FROM_OUTSIDE)
 
     def close(self) -> None:
         self._workers.close()
@@ -90,9 +83,9 @@ class Processes(Threads):
 class Borrowed(Pool):
     """The user's executor, which is left open."""
 
-    is_remote = True
+    shares_tasks = True
 
-    def __init__(self, task: Portable, size: int, campaign: str, executor: Any) -> None:
+    def __init__(self, task: Callable[..., Any], size: int, campaign: str, executor: Any) -> None:
         super().__init__(task, size, campaign)
         self._executor = executor
 
@@ -103,10 +96,9 @@ class Borrowed(Pool):
 class Dask(Borrowed):
     """With a size of 0, it follows the cluster as workers come and go."""
 
-    def __init__(self, task: Portable, size: int, campaign: str, executor: Any) -> None:
+    def __init__(self, task: Callable[..., Any], size: int, campaign: str, executor: Any) -> None:
         super().__init__(task, size, campaign, executor)
         self._client, self._follows, self._counted = executor._client, not size, -_RECOUNT_SECONDS
-        _ = task.parcel  # Dask would hide why it cannot be made
 
     def size(self) -> int:
         if self._follows and time.monotonic() > self._counted + _RECOUNT_SECONDS:
@@ -128,7 +120,18 @@ class Dask(Borrowed):
 
     def stop(self) -> None:
         with suppress(Exception):  # the cluster may be what failed
-            self._client.run(_processes.stop, self._campaign, on_error="ignore")
+            self._client.run(_end_campaign, self._campaign, on_error="ignore")
+
+
+class DaskProcesses(Dask):
+    """Its tasks start processes on the workers, which end with the campaign."""
+
+    close = Dask.stop
+
+
+def _end_campaign(campaign: str) -> None:
+    _processes.stop(campaign)
+    release(campaign)
 
 
 def choose_pool(
@@ -144,15 +147,19 @@ def choose_pool(
         if external:
             return Threads(task, size, campaign)
         return Processes(task, size, campaign, setting.timeout)
-    if timed:
-        raise InputError(
-            "An executor cannot end a function that runs too long. Leave out executor= or "
-            "timeout=, or make the simulator a uq.Command."
-        )
     if dask := sys.modules.get("distributed"):
         executor = executor.get_executor() if isinstance(executor, dask.Client) else executor
         if isinstance(executor, dask.cfexecutor.ClientExecutor):
-            return Dask(task, workers or 0, campaign, executor)
+            parcel = task.parcel  # made here, since Dask would hide why it cannot be
+            if external:
+                return Dask(task, workers or 0, campaign, executor)
+            hosted = functools.partial(simulate, parcel, campaign, setting.timeout)
+            return DaskProcesses(hosted, workers or 0, campaign, executor)
+    if timed:
+        raise InputError(
+            "This executor cannot end a function that runs too long. Leave out executor= or "
+            "timeout=, or make the simulator a uq.Command."
+        )
     if isinstance(executor, type) or not hasattr(executor, "submit"):
         raise InputError(
             "executor must be a concurrent.futures.Executor or a Dask Client (for Dask, "

@@ -7,7 +7,6 @@ file systems, never makes a reader or the writer wait, and needs no free space t
 import base64
 import json
 import os
-import sqlite3
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -112,16 +111,22 @@ def read(folder: Path) -> Contents:
     return Contents(identity, runs, size)
 
 
-def _lock(folder: Path) -> sqlite3.Connection:
+def _lock(folder: Path, stack: ExitStack) -> None:
     """SQLite's lock ends with its process, binds that process too, and passes to no child."""
-    lock = sqlite3.connect(folder / _LOCK, timeout=0, check_same_thread=False)
+    import sqlite3
+
     try:
+        lock = sqlite3.connect(folder / _LOCK, timeout=0, check_same_thread=False)
+        stack.callback(lock.close)
         lock.execute("PRAGMA journal_mode = OFF")
         lock.execute("BEGIN EXCLUSIVE")
-    except sqlite3.Error:
-        lock.close()
-        raise
-    return lock
+    except sqlite3.Error as error:
+        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+            raise OSError(f"The store {folder} cannot be locked: {error}.") from None
+        raise InputError(
+            f"The store {folder} is in use by another campaign, and takes one writer at a time. "
+            "uq.load_runs reads it meanwhile."
+        ) from None
 
 
 class Store:
@@ -131,15 +136,7 @@ class Store:
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
-            try:
-                stack.callback(_lock(folder).close)
-            except sqlite3.Error as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-                    raise OSError(f"The store {folder} cannot be locked: {error}.") from None
-                raise InputError(
-                    f"The store {folder} is in use by another campaign, and takes one writer at "
-                    "a time. uq.load_runs reads it meanwhile."
-                ) from None
+            _lock(folder, stack)
             found, self.earlier, self._size = read(folder)
             self.notes: tuple[str, ...] = ()
             if found and any(outcome.y is not None for _, outcome in self.earlier.values()):

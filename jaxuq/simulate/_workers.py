@@ -1,6 +1,8 @@
 """Local worker processes, each a loky executor of its own, so that one's death harms no other."""
 
+import multiprocessing
 import os
+import signal
 import sys
 import threading
 from concurrent.futures import Executor
@@ -9,16 +11,21 @@ from typing import Any
 from jaxuq._core.errors import InputError
 
 from . import _calling
+from ._processes import FROM_OUTSIDE
 
 _THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
+# After so long without a run a process ends, in case its campaign was killed on another machine.
+_IDLE_SECONDS = 900
 
 
 class Workers:
     """Call it from any number of threads; each call has a process to itself."""
 
     def __init__(self, parcel: bytes, count: int, timeout: float | None) -> None:
+        import cloudpickle
         import loky
 
+        cloudpickle.register_pickle_by_value(_calling)
         path = [os.path.abspath(entry) for entry in sys.path]
         self._start = parcel, os.getpid(), os.getcwd(), path
         shared = dict.fromkeys(_THREAD_LIMITS, str(max(loky.cpu_count() // count, 1)))
@@ -35,7 +42,11 @@ class Workers:
             if self._closed:
                 raise RuntimeError("The campaign has ended.")
             worker = loky.ProcessPoolExecutor(
-                1, initializer=_calling.start_worker, initargs=self._start, env=self._environment
+                1,
+                timeout=_IDLE_SECONDS,
+                initializer=_calling.start_worker,
+                initargs=self._start,
+                env=self._environment,
             )
             self._all.add(worker)
             ready = worker.submit(_calling.warm_up, keyed)
@@ -49,6 +60,7 @@ class Workers:
         return worker
 
     def __call__(self, points: Any, words: Any, rows: list[int]) -> tuple[list[Any], float]:
+        """As `_calling.several`, with no report if the process died in one of several runs."""
         from loky import BrokenProcessPool
 
         with self._lock:
@@ -59,9 +71,12 @@ class Workers:
         except TimeoutError:
             self._kill(worker)
             return [{"reason": f"It ran past the timeout of {self._timeout:g} s."}], 0.0
-        except BrokenProcessPool:
+        except BrokenProcessPool as error:
             self._kill(worker)
-            raise
+            cause = next((s.name for s in signal.Signals if f"{s.name}(" in str(error)), None)
+            reason = f"Its worker process died{f' of {cause}' if cause else ''}."
+            report = {"reason": reason, "log": str(error), "killed": cause in FROM_OUTSIDE}
+            return [report] if len(rows) == 1 else [], 0.0
         self._idle.append(worker)
         return reports
 
@@ -81,3 +96,20 @@ class Workers:
             worker.shutdown(wait=False)
         for worker in busy:
             self._kill(worker)
+
+
+_hosted: dict[str, Workers] = {}
+
+
+def simulate(parcel: bytes, campaign: str, timeout: float | None, *batch: Any) -> Any:
+    """On a Dask worker, which must outlive a crash: Dask would blame its other tasks too."""
+    # A daemon may have no children, lest they be orphaned. These end with their parent.
+    multiprocessing.current_process().daemon = False
+    if campaign not in _hosted:
+        _hosted.setdefault(campaign, Workers(parcel, 1, timeout))
+    return _hosted[campaign](*batch)
+
+
+def release(campaign: str) -> None:
+    if workers := _hosted.pop(campaign, None):
+        workers.close()
