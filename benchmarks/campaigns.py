@@ -6,6 +6,7 @@ import subprocess
 import sys
 import threading
 import time
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -129,16 +130,21 @@ def _worker_pids(client):
     return client.run(os.getpid, on_error="ignore").values()
 
 
-def local_cluster():
+@contextmanager
+def local_client():
+    import dask
     from distributed import LocalCluster
 
-    return LocalCluster(
-        n_workers=WORKERS,
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",
-        silence_logs=50,
-    )
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        # By default it gives up on a worker that takes 15 s to restart, as on a busy machine.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "10m"}),
+        LocalCluster(
+            n_workers=WORKERS, threads_per_worker=1, silence_logs=50, **loopback
+        ) as cluster,
+        cluster.get_client() as client,
+    ):
+        yield client
 
 
 if __name__ == "__main__":

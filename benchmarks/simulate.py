@@ -132,11 +132,7 @@ def run_kills():
     for kind in "command", "function":
         with tempfile.TemporaryDirectory() as folder:
             row(kind, "the driver", *campaigns.with_driver_killed(folder, kind, 1000, 20))
-        with (
-            tempfile.TemporaryDirectory() as folder,
-            campaigns.local_cluster() as cluster,
-            cluster.get_client() as client,
-        ):
+        with tempfile.TemporaryDirectory() as folder, campaigns.local_client() as client:
             tally = campaigns.with_dask_worker_killed(folder, kind, 1000, 3, client)
             row(kind, "a Dask worker", *tally)
 

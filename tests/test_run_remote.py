@@ -16,7 +16,7 @@ from helpers import uniforms
 from numpy.testing import assert_array_equal
 
 import jaxuq as uq
-from benchmarks.campaigns import is_gone, local_cluster, wait_for, with_dask_worker_killed
+from benchmarks.campaigns import is_gone, local_client, wait_for, with_dask_worker_killed
 
 CUBE = uniforms(3)
 X = np.random.default_rng(0).random((30, 3)) * 0.9
@@ -65,7 +65,7 @@ def _without_a_proxy(monkeypatch):
 
 @pytest.fixture(scope="module")
 def client():
-    with local_cluster() as cluster, cluster.get_client() as client:
+    with local_client() as client:
         yield client
 
 

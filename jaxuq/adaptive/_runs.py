@@ -43,7 +43,9 @@ class Runs:
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if error is not None:
-            simulate.attach(error, self.x, self.y, self._advice)
+            # Without runs that raised, which may be the setup's fault and deserve another try.
+            settled = np.array([not (o and o.is_error) for o in self._outcomes], bool)
+            simulate.attach(error, self.x[settled], self.y[settled], self._advice)
         self._campaign.__exit__()
 
     def __len__(self) -> int:
