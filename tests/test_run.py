@@ -25,6 +25,12 @@ MODULE = """
 import os
 SCALE, owner = 1, None
 
+class Material:
+    def __init__(self):
+        self.stiffness = 1
+
+steel = Material()
+
 def start():
     global owner
     owner = owner or os.getpid()
@@ -32,7 +38,7 @@ def start():
 def scaled(x):
     start()
     assert owner == os.getpid()
-    return SCALE * x[0]
+    return SCALE * steel.stiffness * x[0]
 """
 
 
@@ -43,7 +49,7 @@ def test_workers_see_this_process_as_it_is_now_and_do_not_load_jax(tmp_path, mon
     monkeypatch.syspath_prepend("")
     monkeypatch.setenv("MY_SETTING", "5")
     model = __import__("my_model")
-    model.SCALE = 3
+    model.SCALE, model.steel.stiffness = 3, 2
     model.start()
 
     def simulator(x):
@@ -51,7 +57,7 @@ def test_workers_see_this_process_as_it_is_now_and_do_not_load_jax(tmp_path, mon
         return model.scaled(x), *settings, os.getpid()
 
     y = uq.run(simulator, SQUARE, X, workers=2).y
-    assert_array_equal(y[:, 0], 3 * X[:, 0])
+    assert_array_equal(y[:, 0], 6 * X[:, 0])
     assert (y[:, 1:4] == [7, 5, 0]).all() and os.getpid() not in y[:, 4]
     wait_for(lambda: all(is_gone(int(pid)) for pid in set(y[:, 4])))
 

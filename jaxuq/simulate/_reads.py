@@ -1,6 +1,8 @@
 """The user's own code that a function calls, and the plain values that this code reads."""
 
+import dataclasses
 import dis
+import enum
 import functools
 import inspect
 import random
@@ -16,6 +18,7 @@ import numpy as np
 
 GENERATORS = np.random.Generator, np.random.RandomState, random.Random
 _SIMPLE = int, float, complex, str, bytes, PurePath, np.number, np.bool_, type(None)
+_ARRAY_PACKAGES = "numpy", "jaxlib", "pandas", "xarray"
 
 
 class Reads(NamedTuple):
@@ -25,11 +28,33 @@ class Reads(NamedTuple):
     settings: list[tuple[str, str, Any]]
 
 
-def _is_plain(value: Any, containers: tuple[type, ...], depth: int = 4) -> bool:
-    if type(value) in containers:
-        items = value.items() if isinstance(value, dict) else value
-        return depth > 0 and all(_is_plain(item, containers, depth - 1) for item in items)
+def _is_constant(value: Any) -> bool:
+    if type(value) is tuple:
+        return all(map(_is_constant, value))
     return isinstance(value, _SIMPLE) or (type(value) is np.ndarray and value.dtype != object)
+
+
+def _is_data(value: Any, depth: int = 6) -> bool:
+    """Whether a copy is as good as the original, which is not so of a handle or a sentinel."""
+    kind = type(value)
+    if isinstance(value, (*_SIMPLE, *GENERATORS, enum.Enum)):
+        return True
+    if kind.__module__.partition(".")[0] in _ARRAY_PACKAGES:
+        return hasattr(kind, "__array__") and not isinstance(value, np.memmap)
+    if isinstance(value, tuple | list | set | dict):
+        parts = value.items() if isinstance(value, dict) else value
+    elif getattr(value, "__dict__", None) and (
+        kind is types.SimpleNamespace or dataclasses.is_dataclass(kind) or _is_users_class(kind)
+    ):
+        parts = vars(value).values()
+    else:
+        return False
+    return depth > 0 and all(_is_data(part, depth - 1) for part in parts)
+
+
+def _is_users_class(kind: type) -> bool:
+    module = sys.modules.get(kind.__module__)
+    return module is not None and not issubclass(kind, type) and _is_users(vars(module))
 
 
 def _comparable(value: Any) -> Iterator[Any]:
@@ -67,7 +92,7 @@ class _Walk:
 
     def value(self, value: Any, names: list[str]) -> None:
         """`names` are the attributes that might be asked of it."""
-        if _is_plain(value, (tuple,)):
+        if _is_constant(value):
             self.found.constants.extend(_comparable(value))
         elif isinstance(value, types.ModuleType):
             if _is_users(vars(value)):
@@ -98,8 +123,7 @@ class _Walk:
             # Each function asks other things of a module.
             asked = names if isinstance(value, types.ModuleType) else ()
             if self._is_new(id(namespace), name, *asked):
-                plain = _is_plain(value, (tuple, list, dict)) or isinstance(value, GENERATORS)
-                if plain and imported and namespace["__name__"] != "__main__":
+                if imported and namespace["__name__"] != "__main__" and _is_data(value):
                     self.found.settings.append((namespace["__name__"], name, value))
                 self.value(value, names)
 
@@ -115,7 +139,7 @@ class _Walk:
         self._assigned.update((id(function.__globals__), n) for n in used_by("STORE_GLOBAL"))
         names = sorted({name for code in codes for name in code.co_names})
         for code in codes:
-            literals = [c for c in code.co_consts if _is_plain(c, (tuple,))]
+            literals = [c for c in code.co_consts if _is_constant(c)]
             self.found.constants.extend([code.co_code, code.co_names, literals])
         self._globals(function.__globals__, used_by("LOAD_GLOBAL"), names)
         for name, cell in zip(codes[0].co_freevars, function.__closure__ or (), strict=True):

@@ -18,6 +18,18 @@ _THREAD_LIMITS = "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"
 _IDLE_SECONDS = 900
 
 
+def _allow_open_files(count: int) -> None:
+    """Each worker takes seven, and the usual limit is too low for a node of 192 cores."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if 0 <= soft < count:
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (count if hard < 0 else min(count, hard), hard)
+            )
+
+
 class Workers:
     """Call it from any number of threads; each call has a process to itself."""
 
@@ -26,6 +38,7 @@ class Workers:
         import loky
 
         cloudpickle.register_pickle_by_value(_calling)
+        _allow_open_files(8 * count + 128)
         path = [os.path.abspath(entry) for entry in sys.path]
         self._start = parcel, os.getpid(), os.getcwd(), path
         shared = dict.fromkeys(_THREAD_LIMITS, str(max(loky.cpu_count() // count, 1)))
