@@ -8,7 +8,7 @@ from scipy import integrate, stats
 
 import jaxuq as uq
 from benchmarks.limit_states import OTHERS, REFERENCE, named, standard
-from jaxuq._core.random import quick_normals
+from jaxuq._core.random import quick_normals, quick_words
 from jaxuq.reliability._regions import beyond_paraboloid, union_of_half_spaces
 
 SAMPLERS = [uq.MonteCarlo(), uq.SubsetSimulation(), uq.ImportanceSampling()]
@@ -135,14 +135,15 @@ def test_overlapping_half_spaces_are_not_counted_twice():
 
 
 def test_the_steps_of_chains_are_normal_and_alike_in_both_backends():
-    index = np.arange(200_000, dtype=np.uint64)
-    steps = quick_normals(index, 5)
-    np.testing.assert_array_equal(steps, jax.jit(quick_normals, static_argnums=1)(index, 5))
+    def draw(keys):
+        return quick_normals(quick_words(keys, (2, 3))).reshape(6, -1)
+
+    keys = np.random.default_rng(0).integers(2**32, size=200_000, dtype=np.uint32)
+    steps = draw(keys)
+    np.testing.assert_array_equal(steps, jax.jit(draw)(keys))
     assert stats.kstest(steps.ravel(), "norm").pvalue > 0.001
-    assert stats.kstest((steps**2).sum(axis=0), stats.chi2(5).cdf).pvalue > 0.001
-    np.testing.assert_allclose(
-        np.cov(np.vstack([steps[:, 1:], steps[:, :-1]])), np.eye(10), atol=0.012
-    )
+    assert stats.kstest((steps**2).sum(axis=0), stats.chi2(6).cdf).pvalue > 0.001
+    np.testing.assert_allclose(np.cov(steps), np.eye(6), atol=0.012)
 
 
 def test_monte_carlo_uses_the_samples_of_propagate():

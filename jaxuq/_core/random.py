@@ -104,20 +104,23 @@ def _normal_levels() -> Float[np.ndarray, " 65536"]:
     return (levels / levels.std() / 2**0.5).astype(np.float32)
 
 
-def quick_normals(index: UInt64[Array, " n"], width: int) -> Float[Array, "width n"]:
+def quick_words(keys: UInt32[Array, " n"], shape: tuple[int, int]) -> UInt32[Array, "a b n"]:
+    """Random words for each key, by Wellons's mixer: 32 bits multiply far faster than 64."""
+    half = np.uint32
+    offsets = (np.arange(math.prod(shape)) * 0x9E3779B9 % 2**32).astype(half)
+    bits = keys[None, None] + offsets.reshape(*shape, 1)
+    bits = (bits ^ (bits >> half(16))) * half(0x21F0AAAD)
+    bits = (bits ^ (bits >> half(15))) * half(0x735A2D97)
+    return bits ^ (bits >> half(15))
+
+
+def quick_normals(words: UInt32[Array, "*n"]) -> Float[Array, "*n"]:
     """Steps for a chain, the same in NumPy and JAX, at a third of the cost of exact normals.
 
     Each is the sum of two of 65,536 quantiles, which is normal out to about 4.5 deviations.
     """
-    xp, half = backend(index), np.uint32
-    columns = (np.arange(width) * 0x9E3779B9 % 2**32).astype(half)
-    bits = _split_mix(np.zeros((), _Word), index).astype(half)[None] + columns[:, None]
-    # Wellons's 32-bit mixer: a CPU multiplies these far more quickly than 64-bit words.
-    bits = (bits ^ (bits >> half(16))) * half(0x21F0AAAD)
-    bits = (bits ^ (bits >> half(15))) * half(0x735A2D97)
-    bits = bits ^ (bits >> half(15))
     first, second = (
-        xp.take(_normal_levels(), part.astype(np.int32), mode="clip")
-        for part in (bits >> half(16), bits & half(0xFFFF))
+        backend(words).take(_normal_levels(), part.astype(np.int32), mode="clip")
+        for part in (words >> np.uint32(16), words & np.uint32(0xFFFF))
     )
     return (first + second).astype(float)

@@ -14,13 +14,13 @@ from jaxtyping import Float
 
 from jaxuq._core.arrays import Array, backend, is_traced
 from jaxuq._core.evaluate import Kernel, Repeated
-from jaxuq._core.random import quick_normals
+from jaxuq._core.random import quick_normals, quick_words
 
 from ._event import Event
 from ._limit_state import LimitState, Points
 
 Margin: TypeAlias = Callable[[Points], Float[np.ndarray, " n"]]
-# Each chain's point and margin, the size of its steps, its bound and its first random index.
+# Each chain's point and margin, the size of its steps, its bound and its random key.
 Starts: TypeAlias = Float[Array, "2*k+3 n"]
 # Each state's point and margin.
 States: TypeAlias = Float[np.ndarray, "blocks length k+1 lanes"]
@@ -32,22 +32,23 @@ def _walk(margin: Any, length: int, starts: Starts) -> Float[Array, "length _ n"
     `margin` gives rows, of which the first is the margin and any others go with each state.
     """
     xp, width = backend(starts), (len(starts) - 3) // 2
-    steps, bound, index = starts[width + 1 : -2], starts[-2], starts[-1].astype(np.uint64)
+    steps, bound = starts[width + 1 : -2], starts[-2]
     pull = xp.sqrt(1 - steps**2)
 
-    def move(state: tuple[Array, Array], turn: Any) -> tuple[tuple[Array, Array], Array]:
-        trial = pull * state[0] + steps * quick_normals(index + turn, width)
+    def move(state: tuple[Array, Array], words: Array) -> tuple[tuple[Array, Array], Array]:
+        trial = pull * state[0] + steps * quick_normals(words)
         value, *others = margin(trial.T)
         refused = value >= bound  # NaN is taken, so that the point shows
         u, value = xp.where(refused[None], state[0], trial), xp.where(refused, state[1], value)
         return (u, value), xp.concatenate([u, xp.stack([value, *others])])
 
-    state, turns = (starts[:width], starts[width]), np.arange(length, dtype=np.uint64)
+    state = starts[:width], starts[width]
+    words = quick_words(starts[-1].astype(np.uint32), (length, width))
     if is_traced(starts):
-        return jax.lax.scan(move, state, turns)[1]
+        return jax.lax.scan(move, state, words)[1]
     states = np.empty((length, width + 1, starts.shape[1]))
-    for turn in turns:
-        state, states[turn] = move(state, turn)
+    for turn in range(length):
+        state, states[turn] = move(state, words[turn])
     return states
 
 
@@ -62,7 +63,7 @@ class Chains:
     ) -> States:
         starts = np.empty((2 * self.width + 3, len(seeds)))
         starts[: self.width + 1], starts[self.width + 1 : -2] = seeds.T, np.reshape(steps, (-1, 1))
-        starts[-2], starts[-1] = bound, rng.integers(2**52) + self.length * np.arange(len(seeds))
+        starts[-2], starts[-1] = bound, rng.integers(2**32, size=len(seeds))
         return self._states(starts)
 
     def _states(self, starts: np.ndarray) -> States:

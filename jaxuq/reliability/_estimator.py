@@ -67,7 +67,6 @@ class Estimator(abc.ABC):
 
     default_calls: ClassVar[int] = 200_000
     least_calls: ClassVar[int] = 100
-    uses_gradients: ClassVar[bool] = False
 
     @abc.abstractmethod
     def estimate(self, state: LimitState, key: Key) -> Estimate: ...

@@ -34,7 +34,6 @@ class _Approximation(Estimator):
 
     curved: ClassVar[bool]
     least_calls = 10
-    uses_gradients = True
 
     def __post_init__(self) -> None:
         for name, least in ("starts", 1), ("check", 0):

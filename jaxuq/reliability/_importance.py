@@ -35,8 +35,6 @@ class ImportanceSampling(Estimator):
     precision: float = 0.01
     centres: Any = None
 
-    uses_gradients = True
-
     def __post_init__(self) -> None:
         check_precision(self.precision)
 

@@ -34,7 +34,7 @@ class SubsetSimulation(Estimator):
     can miss a way of failing that the output gives no sign of until it happens.
     """
 
-    precision: float = 0.025
+    precision: float = 0.01
     share: float = 0.1
 
     def __post_init__(self) -> None:

@@ -40,6 +40,7 @@ class Subject:
 
     # How many runs stand in for the inputs, if their reduced variables are drawn instead.
     resampled_runs: int | None = None
+    _output_size: int | None = None
 
     def __init__(
         self,
@@ -89,7 +90,10 @@ class Subject:
 
     def output_size(self) -> int:
         """The number of outputs. Only a call would tell for a black box, so that is a guess."""
-        return 256 if self.is_black_box else math.prod(output_shape(self.kernel, len(self.inputs)))
+        if self._output_size is None:
+            shape = (256,) if self.is_black_box else output_shape(self.kernel, len(self.inputs))
+            self._output_size = math.prod(shape)
+        return self._output_size
 
     def rows_at_once(self) -> int:
         """How many points' inputs or outputs fit in 32 MB."""
