@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import os
 import resource
@@ -127,14 +128,44 @@ def test_another_identity_is_refused(run):
         (np.sum, {"inputs": uq.Inputs({"a": SQUARE["x1"], "b": SQUARE["x2"]})}, "of the inputs"),
         (np.sum, {"inputs": SQUARE.subset(["x2", "x1"])}, "in that order"),
         (np.sum, {"key": 0}, "without a key"),
-        (lambda x: 1.0, {}, "lambda has none"),
-        (functools.partial(np.sum), {}, "partial has none"),
-        (Recorded(), {}, "Recorded has none"),
-        (Recorded().__call__, {}, "method has none"),
+        (lambda x: 1.0, {}, "not '<lambda> "),
     ]:
         with pytest.raises(uq.InputError, match=message):
             run(f, version=None, **options)
     assert_array_equal(run(np.prod, version="sum").y, X.sum(axis=1))
+
+
+class Scaled:
+    def __init__(self, **settings):
+        self.settings = settings
+
+    def __call__(self, x):
+        return self.settings["by"] * x[0]
+
+
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda by: lambda x: by * x[0],
+        lambda by: functools.partial(lambda x, given: given["by"] * x[0], given={"by": by}),
+        lambda by: Scaled(by=by),
+        lambda by: Scaled(by=np.array(by)).__call__,
+    ],
+)
+def test_a_function_without_a_name_is_known_by_its_code_and_settings(run, made):
+    run(made(2.0), version=None)
+    assert_array_equal(run(made(2.0), version=None).y, 2 * X[:, 0])
+    with pytest.raises(uq.InputError, match="of version"):
+        run(made(3.0), version=None)
+
+
+def test_the_built_in_problems_are_told_apart(tmp_path):
+    first = uq.models.ishigami
+    other = dataclasses.replace(first, formula=uq.models.borehole.formula)
+    for _ in range(2):
+        uq.run(first, first.inputs, np.ones((1, 3)), store=tmp_path, workers=1)
+    with pytest.raises(uq.InputError, match="of version"):
+        uq.run(other, first.inputs, np.ones((1, 3)), store=tmp_path, workers=1)
 
 
 def test_an_edited_function_is_not_served_in_silence(run):

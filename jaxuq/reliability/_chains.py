@@ -76,7 +76,7 @@ class CompiledChains(Chains):
     def __init__(self, state: LimitState, length: int, most_lanes: int) -> None:
         super().__init__(state, state.width, length)
         self._state, subject = state, state.subject
-        lanes = min(most_lanes, max(2**12 // state.width, 8), subject.rows_at_once(), 128)
+        lanes = min(most_lanes, max(2**12 // state.width, 8), subject.rows_at_once())
         self.lanes = 1 << lanes.bit_length() - 1
         self._fill = np.float64("nan" if subject.on_failure == "raise" else subject.on_failure)
         kernel = Partial(_compiled, state.kernel, state.event, self._fill, np.empty((length, 0)))

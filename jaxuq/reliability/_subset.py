@@ -45,7 +45,7 @@ class SubsetSimulation(Estimator):
     def estimate(self, state: LimitState, key: Key) -> Estimate:
         """A small descent shows the depth and the variance. Larger ones are pooled with it."""
         rng, tally, length = generator(key), Tally(state.width), round(1 / self.share)
-        pilot = int(np.clip(state.left // 100 // length, min(10, state.left // length), 128))
+        pilot = int(np.clip(state.left // 75 // length, min(10, state.left // length), 256))
         if not pilot:
             raise InputError(f"With this share, max_calls must be at least {length}.")
         walk = (
@@ -127,7 +127,7 @@ class Ladder:
             self._steps.append(0.85 * self._steps[-1] if level else 0.9)
         steps = np.minimum(self._steps[level] * _spread(seeds[:, :-1]), 1)
         states = self._walk(seeds, steps, bound, rng)
-        accepted = np.mean(states[:, 1:, 0] != states[:, :-1, 0])
+        accepted = np.mean(states[:8, 1:, 0] != states[:8, :-1, 0])
         change = ((accepted + 0.02) / (1.02 - accepted) * (1 / _ACCEPTANCE - 1)) ** 0.6
         self._steps[level] = min(self._steps[level] * change, 3.0)
         return states
@@ -138,8 +138,8 @@ def _evenly(among: int, count: int, rng: np.random.Generator) -> Int[np.ndarray,
 
 
 def _rows(states: States, chosen: Int[np.ndarray, " n"]) -> Float[np.ndarray, "n k+1"]:
-    block, turn, lane = np.unravel_index(chosen, states[:, :, 0].shape)
-    return states[block, turn, :, lane]
+    lanes = states.shape[-1]
+    return states.reshape(-1, *states.shape[2:])[chosen // lanes, :, chosen % lanes]
 
 
 def _spread(u: Points) -> Float[np.ndarray, " k"]:

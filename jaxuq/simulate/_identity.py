@@ -1,10 +1,14 @@
 """Whose runs a store holds."""
 
+import functools
 import hashlib
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import jax
+import numpy as np
 
 from jaxuq._core.errors import InputError, check_type, listing, warn
 from jaxuq.inputs import Inputs
@@ -67,12 +71,27 @@ def identify(
     return Identity(inputs.names, version, key, fingerprint)
 
 
-def _function_version(function: Any) -> tuple[str, str]:
-    name = getattr(function, "__name__", None)
-    if not isinstance(name, str) or name == "<lambda>" or inspect.ismethod(function):
-        what = "lambda" if name == "<lambda>" else type(function).__name__
-        raise InputError(
-            f"A store tells simulators apart by name, and this {what} has none of its own. Pass "
-            'one, such as version="beam-1".'
-        )
-    return name, digest(reads(function).constants)
+def _function_version(function: Any) -> tuple[str, str | None]:
+    name, constants = getattr(function, "__name__", None), reads(function).constants
+    if isinstance(name, str) and name != "<lambda>" and not inspect.ismethod(function):
+        return name, digest(constants)
+    # Its name would not tell it from others of its kind.
+    kind = name if isinstance(name, str) else type(function).__name__
+    return f"{kind} {digest([*constants, *_held(function)])}", None
+
+
+def _held(value: Any, depth: int = 4) -> Iterator[Any]:
+    """The settings that a partial, an object or a method's object was made with."""
+    if inspect.ismethod(value):
+        value = value.__self__
+    parts = getattr(value, "__dict__", {})
+    if isinstance(value, functools.partial):
+        parts = [value.func, value.args, value.keywords]
+    elif inspect.isroutine(value) or inspect.ismodule(value) or isinstance(value, type):
+        parts = {}
+    for path, leaf in jax.tree.leaves_with_path(parts):
+        yield jax.tree_util.keystr(path), getattr(leaf, "__qualname__", type(leaf).__name__)
+        array = hasattr(type(leaf), "__array__") and not isinstance(leaf, type)
+        yield from reads(np.asarray(leaf) if array else leaf).constants
+        if depth and not array:
+            yield from _held(leaf, depth - 1)
