@@ -125,3 +125,15 @@ def test_inference_keeps_clusters_zeros_and_the_correlation_of_levels():
     assert_allclose(np.corrcoef(x.T), np.corrcoef(data[:, :3].T), atol=0.04)
     assert np.mean(x[:, 2] < 1e-9) == pytest.approx(np.mean(data[:, 2] == 0), abs=0.01)
     assert np.diff(uq.KernelDensity(clustered).cdf(np.array([1.0, 9.0]))) < 0.002
+
+
+@pytest.mark.parametrize("copula", [None, uq.StudentCopula(np.eye(3) * 0.7 + 0.3, df=5)])
+def test_tabulated_marginals_as_constants_of_a_compiled_gradient(copula):
+    inputs = uq.Inputs({"a": uq.Gamma(2, scale=1), "b": uq.Beta(2, 3), "c": uq.Student(5)}, copula)
+
+    def total(u):
+        return inputs.from_normal(u).sum()
+
+    u = np.array([0.3, -0.2, 1.0])
+    expected = [(total(u + step) - total(u - step)) / 2e-5 for step in 1e-5 * np.eye(3)]
+    np.testing.assert_allclose(jax.jit(jax.grad(total))(u), expected, rtol=1e-5)

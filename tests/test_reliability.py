@@ -191,6 +191,26 @@ def test_a_series_system_in_unlike_units(method):
     assert result.probability == pytest.approx(TAIL(4) + TAIL(4.5), rel=0.12)
 
 
+@pytest.mark.parametrize("log_std", [0.5, 1.0])
+def test_a_series_system_with_a_skewed_part(log_std):
+    def outputs(u):
+        return jnp.stack([u[0], jnp.exp(log_std * u[1])])
+
+    options = {"threshold": [4, math.exp(4 * log_std)], "fails": "above", "system": "series"}
+    results = [uq.failure_probability(outputs, standard(2), key=k, **options) for k in range(20)]
+    assert sum(covers(result, 2 * TAIL(4)) for result in results) >= 17
+
+
+@pytest.mark.filterwarnings("ignore::jaxuq.UQWarning")
+@each_method
+@pytest.mark.parametrize("calls", [100, 129, 1001])
+def test_small_budgets_are_kept(method, calls):
+    result = uq.failure_probability(
+        lambda u: 3 - u, standard(2), method, max_calls=calls, system="series"
+    )
+    assert result.calls <= calls
+
+
 def test_a_parallel_system():
     result = uq.failure_probability(lambda u: 2 - u, standard(2), system="parallel")
     assert result.probability == pytest.approx(TAIL(2) ** 2, rel=0.12)

@@ -34,6 +34,34 @@ def test_a_parameter_that_moves_the_end_of_a_range():
     assert close(result.derivatives["x0"]["high"], 0.9, 0.15)
 
 
+@pytest.mark.parametrize(
+    "g",
+    [
+        lambda u: jnp.exp(-5 * u[0]) - jnp.exp(-15),
+        lambda u: jnp.tanh(20 * (3 - u[0])),
+        lambda u: jnp.maximum(3 - u[0], -0.05),
+        lambda u: (3 - u[0]) ** 3,
+    ],
+)
+def test_the_derivative_depends_on_the_domain_alone(g):
+    result = uq.failure_probability(g, standard(2), uq.ImportanceSampling(), derivatives=True)
+    assert close(result.derivatives["x0"]["mean"], stats.norm.pdf(3), 0.12)
+
+
+def test_a_probability_near_one():
+    result = uq.failure_probability(lambda u: -4 - u[0], standard(2), uq.SORM(), derivatives=True)
+    assert close(result.derivatives["x0"]["mean"], stats.norm.pdf(4), 0.5)
+
+
+@pytest.mark.parametrize("method", [uq.ImportanceSampling(), uq.FORM()])
+def test_the_shape_of_a_tabulated_marginal(method):
+    inputs = named(uq.Gamma(2.0, scale=1.0))
+    result = uq.failure_probability(lambda x: x[0] - 0.01, inputs, method, derivatives=True)
+    exact = (stats.gamma(2.0001).cdf(0.01) - stats.gamma(1.9999).cdf(0.01)) / 0.0002
+    assert result.probability == pytest.approx(stats.gamma(2).cdf(0.01), rel=0.04)
+    assert close(result.derivatives["x0"]["shape"], exact, 0.12)
+
+
 def test_sorm_sees_a_parameter_that_only_bends_the_surface():
     def g(u):
         return 3 - u[0] - 0.1 * u[1] ** 2
@@ -85,5 +113,9 @@ def test_refusals():
         jax.jit(lambda t: uq.failure_probability(case.g, case.inputs, threshold=t).probability)(0.0)
     with pytest.raises(uq.InputError, match="differentiate"):
         uq.failure_probability(uq.BlackBox(case.g), case.inputs, derivatives=True)
+    with pytest.raises(uq.InputError, match="jumps"):
+        uq.failure_probability(
+            lambda u: jnp.where(u[1] > 2.5, -1, 3 - u[0]), standard(2), derivatives=True
+        )
     with pytest.raises(uq.InputError, match="jumps"):
         uq.failure_probability(lambda x: jnp.sign(case.g(x)), case.inputs, derivatives=True)

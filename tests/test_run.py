@@ -62,6 +62,17 @@ def test_workers_see_this_process_as_it_is_now_and_do_not_load_jax(tmp_path, mon
     wait_for(lambda: all(is_gone(int(pid)) for pid in set(y[:, 4])))
 
 
+def test_workers_run_the_code_and_the_classes_as_they_are_here(tmp_path, monkeypatch):
+    text = "class Steel:\n    young = 1\n\ndef f(x):\n    return Steel.young + 1\n"
+    (path := tmp_path / "edited_since.py").write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    module = __import__("edited_since")
+    module.Steel.young = 100
+    path.write_text(text.replace("+ 1", "- 555"))
+    inputs = uq.Inputs({"a": uq.Uniform(0, 1)})
+    assert uq.run(module.f, inputs, [0.1, 0.2], workers=2).y.tolist() == [101, 101]
+
+
 def test_workers_draw_different_numbers():
     rng = np.random.default_rng(0)
 

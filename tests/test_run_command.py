@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxuq as uq
 from benchmarks.campaigns import is_gone, wait_for
+from jaxuq.simulate._output import final_numbers
 
 LINE = uq.Inputs({"a": uq.Uniform(0, 1)})
 X = np.array([[0.1], [1 / 3], [1e-20]])
@@ -68,6 +69,52 @@ def test_a_deck_changes_only_at_its_placeholders():
     filled = b'\xe9 ${HOME} {x} {{1,2}} {"a":0.25}\r\n 2.500E-018    8 8.0\r\n'
     assert (runs.folders[0] / "case/input").read_bytes() == filled
     assert runs.y.tolist() == [[[1.5, 2], [3, 4]]]
+
+
+@pytest.mark.parametrize(
+    ("text", "numbers"),
+    [
+        ("step 3 of 3\r\n1.5D+03\r\n", 1500),
+        ("2 iterations\n*****\n0 1.0-100\n1 2 # last", [[0, 1e-100], [1, 2]]),
+        ("t;y\n1;2,5\n2;-1,5E+03", [[1, 2.5], [2, -1500]]),
+        ("1,5\t2,25", [1.5, 2.25]),
+        ("3,14.5", [3, 14.5]),
+        ("1, 2, 3,", [1, 2, 3]),
+        ("-1.#IND00", np.nan),
+    ],
+)
+def test_numbers_as_programs_print_them(text, numbers):
+    assert_array_equal(final_numbers(text), numbers)
+
+
+@pytest.mark.parametrize("text", ["3,14", "0 1.5\n1 ****\n2 3.5", "1\n****\n2", "0,,1.5\n1,2,2.5"])
+def test_numbers_that_are_broken_or_ambiguous(text):
+    with pytest.raises(ValueError, match=r"broken row|one number or two"):
+        final_numbers(text)
+
+
+@pytest.mark.parametrize(
+    ("deck", "message"), [("{{a}}".encode("utf-16"), "UTF-16"), (b"{{a/2}}", "only a name")]
+)
+def test_a_template_that_would_stay_unfilled(deck, message):
+    Path("deck").write_bytes(deck)
+    with pytest.raises(uq.InputError, match=message):
+        uq.run(uq.Command("echo {{a}}", templates="deck"), LINE, X)
+
+
+def test_a_script_saved_on_windows():
+    Path(script("")).write_bytes(b"#!/bin/sh\r\necho $1\r\n")
+    with pytest.raises(uq.InputError, match="CRLF"):
+        uq.run(uq.Command("./solver {{a}}"), LINE, X)
+
+
+def test_a_timeout_ends_a_daemon_too():
+    daemon = "import os, time; os.setsid(); print(os.getpid(), flush=True); time.sleep(600)"
+    text = f"""('{sys.executable}' -S -c '{daemon}' >> "$PIDS" &)\nsleep 600"""
+    with pytest.warns(uq.UQWarning, match="timeout"):
+        uq.run(uq.Command([script(text), "{{a}}"], timeout=1.5), LINE, X[:1])
+    assert pids()
+    wait_for(lambda: all(map(is_gone, pids())), 30)
 
 
 def test_a_reader_a_seed_and_other_markers(tmp_path, monkeypatch):

@@ -168,6 +168,48 @@ def test_the_built_in_problems_are_told_apart(tmp_path):
         uq.run(other, first.inputs, np.ones((1, 3)), store=tmp_path, workers=1)
 
 
+@pytest.mark.parametrize(
+    ("setting", "use"),
+    [
+        ("jnp.array([{}])", "S[0]"),
+        ("dict(E={})", 'S["E"]'),
+        ("SimpleNamespace(E=[{}])", "S.E[0]"),
+        ('type("S", (), dict(__module__="__main__", get=lambda self: {}))', "S().get()"),
+    ],
+)
+def test_settings_of_every_kind_are_watched_but_not_counters(run, tmp_path, setting, use):
+    def cell(value):
+        text = "import jax.numpy as jnp\nfrom types import SimpleNamespace\n"
+        text += f"S = {setting.format(value)}"
+        text += f"\ncount = dict(n=0)\ndef f(x):\n count['n'] += 1\n return {use} * x[0]"
+        exec(text, notebook := {"__name__": "__main__"})
+        return notebook["f"]
+
+    first = cell(1.0)
+    assert not run(first, X[:2], version=None).notes + run(first, X[:3], version=None).notes
+    # From then on the store is mixed, whichever state opens it.
+    for f in cell(2.0), first:
+        with pytest.warns(uq.UQWarning, match="have changed"):
+            run(f, X[:5], version=None)
+    with pytest.warns(uq.UQWarning, match="changed between"):
+        uq.load_runs(tmp_path)
+
+
+def test_a_design_that_went_through_a_spreadsheet_is_the_same(run):
+    first = run(f := Recorded())
+    rounded = np.vectorize(lambda value: float(f"{value:.15g}"))(X)
+    assert_array_equal(run(f, rounded).y, first.y)
+    assert len(f.points) == len(X) and len(run(f, X + 1e-9).x) == len(f.points) - len(X)
+
+
+@pytest.mark.filterwarnings("ignore:3 of 3 runs failed")
+def test_a_store_of_failures_alone_keeps_them(run, tmp_path):
+    f = Recorded(lambda x: 1 / 0)
+    assert len(run(f, X[:3]).failures) == len(run(f, X[:3]).failures) == len(f.points) == 3
+    assert len(run(np.sum, X[:3], version="mended").x) == 3
+    assert "ZeroDivisionError" in next(tmp_path.glob("failures-*.jsonl")).read_text()
+
+
 def test_an_edited_function_is_not_served_in_silence(run):
     def cell(scale, body="x[0]"):
         text = f"def part(x): return scale * {body}\ndef f(x): calls.append(1); return part(x)"

@@ -31,7 +31,7 @@ class Frontier:
             mean, std = mean_and_std(u)
             return mean - _SURE * std
 
-        ladder = Ladder(Chains(worst, max(len(model.inputs.varying), 1)))
+        ladder = Ladder(Chains(worst, len(model.inputs.varying)))
         descent = ladder.descend(_CHAINS, rng)
         self._u = u = ladder.spread(descent, _CHAINS, rng)
         mean, std = mean_and_std(u)

@@ -42,11 +42,17 @@ def _tied_rule(change: Callable[[Any, Any], Any], primals: Any, tangents: Any) -
     return _tied(change, *primals), change(primals, moves)
 
 
+def _tie(change: Callable[[Any, Any], Any], stored: Any, source: Any) -> Any:
+    # A NumPy array that vmap has wrapped stops a custom rule under jit, unless it is used first.
+    used = jax.tree.map(lambda leaf: leaf * 1 if is_traced(leaf) else leaf, (stored, source))
+    return _tied(change, *used)
+
+
 def following(stored: Any, formula: Callable[[Any], Any], source: Any) -> Any:
     """`stored`, which equals `formula(source)`, with the derivatives of that."""
     if not is_traced(source):
         return stored
-    return _tied(lambda at, move: jax.jvp(formula, at[1:], (move,))[1], stored, source)
+    return _tie(lambda at, move: jax.jvp(formula, at[1:], (move,))[1], stored, source)
 
 
 def table_following(table: Tabulated, tails: Tails, *shapes: Scalar) -> Tabulated:
@@ -63,7 +69,7 @@ def table_following(table: Tabulated, tails: Tails, *shapes: Scalar) -> Tabulate
 
     fixed = jax.lax.stop_gradient(table)
     source = shapes, fixed.coordinate, fixed.step
-    knots, slopes = _tied(change, (fixed.knots, fixed.slopes), source)
+    knots, slopes = _tie(change, (fixed.knots, fixed.slopes), source)
     return with_fields(fixed, {"knots": knots, "slopes": slopes})
 
 

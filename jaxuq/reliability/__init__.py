@@ -9,7 +9,8 @@ from ._importance import ImportanceSampling
 from ._limit_state import to_inputs
 from ._result import DesignPoints, Reliability
 from ._subset import Ladder, SubsetSimulation
-from ._surrogate_effect import Z95, band
+from ._surrogate_effect import band
+from ._tally import Z95
 
 __all__ = [
     "FORM",

@@ -7,7 +7,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, as_floats, backend, is_traced
+from jaxuq._core.arrays import Array, as_floats, is_traced
 from jaxuq._core.errors import InputError, check_choice
 
 
@@ -58,8 +58,10 @@ class Event(eqx.Module):
 
     def scaled_to(self, y: Float[np.ndarray, "n *out"]) -> "Event":
         each = self.margins(y) * self.scale[None]
-        spread = each.std(axis=0)
-        spread = backend(spread).where(spread > 0, spread, spread.max() or 1.0)
+        # The way left to go from each one's nearer tail. Its scatter alone would make a skewed
+        # output seem far from failure.
+        spread = np.maximum(np.quantile(each, 0.1, axis=0), each.std(axis=0))
+        spread = np.where(spread > 0, spread, spread.max() or 1.0)
         return Event(self.threshold, spread, self.fails, self.system)
 
     def __str__(self) -> str:

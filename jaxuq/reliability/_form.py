@@ -21,7 +21,7 @@ from ._limit_state import LimitState
 from ._proposal import Proposal
 from ._regions import beyond_paraboloid, union_of_half_spaces
 from ._result import DesignPoints
-from ._tally import Sample, Tally
+from ._tally import Z95, Sample, Tally
 
 _REMEDY = "Use uq.SubsetSimulation()."
 
@@ -79,7 +79,7 @@ class _Approximation(Estimator):
             name,
             probability,
             interval,
-            float(interval.high - interval.low) / 3.92,
+            float(interval.high - interval.low) / (2 * Z95),
             sample,
             tuple(doubts),
             _described(state, found),
@@ -164,7 +164,7 @@ def _checked(
 def _described(state: LimitState, found: Found) -> DesignPoints:
     inputs, u = state.subject.inputs, np.zeros((len(found.u), len(state.subject.inputs)))
     outward = u.copy()
-    u[:, inputs.varying or [0]], outward[:, inputs.varying or [0]] = found.u, found.outward
+    u[:, state.columns], outward[:, state.columns] = found.u, found.outward
     x = np.asarray(inputs.from_normal(u))
     if inputs.copula is not None and len(u):
         # The gradient in each input's own score, which does not depend on the order of inputs.

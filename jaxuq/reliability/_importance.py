@@ -20,6 +20,7 @@ from ._tally import Sample, Tally
 
 _NAME = "importance sampling"
 _MOST_VALUES = 2**20
+_LEAST_TO_LEARN = 1000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,7 +58,7 @@ class ImportanceSampling(Estimator):
         centres = np.asarray(inputs.to_normal(as_rows(given, inputs.names)[0]))
         if not np.isfinite(centres).all():
             raise InputError("centres must lie strictly within the range of each input.")
-        return Proposal.around(centres[:, inputs.varying or [0]]).guarded()
+        return Proposal.around(centres[:, state.columns]).guarded()
 
 
 def draw_into(
@@ -78,6 +79,8 @@ def draw_into(
 def _learnt(state: LimitState, rng: np.random.Generator) -> Proposal | None:
     """None if subset simulation would do better: then the weights could not be trusted either."""
     budget, width = state.left, state.width
+    if budget < _LEAST_TO_LEARN:
+        return None
     chains = int(np.clip(budget // 300, 10, 100))
     descent = Ladder(Chains(state, width)).descend(chains, rng, budget // 2)
     scout = descent.failed

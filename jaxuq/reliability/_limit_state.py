@@ -1,5 +1,6 @@
 """A model seen from standard normal space, where every estimator works."""
 
+import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -18,7 +19,7 @@ from jaxuq.surrogates import Subject
 from ._event import Event
 
 Points = Float[np.ndarray, "n k"]
-_SCALING_POINTS = 32
+_SCALING_POINTS = 64
 
 
 def to_inputs(inputs: Inputs, compiled: bool = True) -> Kernel:
@@ -58,7 +59,9 @@ class LimitState:
         advance: Callable[[int], None] = lambda calls: None,
     ) -> None:
         self.subject, self.event, self.budget, self._advance = subject, event, budget, advance
-        self.width = max(len(subject.inputs.varying), 1)
+        # The inputs that have a coordinate.
+        self.columns = subject.inputs.varying or [0]
+        self.width = len(self.columns)
         self.calls = self.failures = 0
         self.physical = to_inputs(subject.inputs, compiled=False)
         self.convert = self.physical if subject.is_black_box else to_inputs(subject.inputs)
@@ -68,7 +71,7 @@ class LimitState:
         # Every call is padded to this many rows, so they are few where rows are long.
         self._most = 1 << int(np.clip(np.log2(subject.rows_at_once() / 4), 0, 11))
         self._outputs = Repeated(self.kernel, min(self._most, 128), self._most)
-        if event.system is not None and budget > 4 * _SCALING_POINTS:
+        if event.system is not None and budget > 8 * _SCALING_POINTS:
             u = np.random.default_rng(0).standard_normal((_SCALING_POINTS, self.width))
             self.event = event.scaled_to(self.outputs(u))
         self._gradient_kernel = Partial(_with_gradient, self.kernel, self.event)
@@ -107,7 +110,7 @@ class LimitState:
         if self.subject.is_black_box:
             return False
         try:
-            jax.eval_shape(self._gradient_kernel, np.zeros((2, self.width)))
+            jax.eval_shape(operator.call, self._gradient_kernel, np.zeros((2, self.width)))
         except (ValueError, NotImplementedError):  # a while loop or a callback
             return False
         return True

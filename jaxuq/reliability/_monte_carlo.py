@@ -32,9 +32,7 @@ class Counting(Estimator):
             index = np.arange(tally.count, tally.count + count, dtype=np.uint64)
 
             def normals(rows: np.ndarray, index: np.ndarray = index) -> np.ndarray:
-                return HOST.ndtri(uniforms(seed, index[rows], len(inputs)))[
-                    :, inputs.varying or [0]
-                ]
+                return HOST.ndtri(uniforms(seed, index[rows], len(inputs)))[:, state.columns]
 
             y = state.screened(evaluate(kernel, index), normals)
             failed = np.flatnonzero(state.event.margin(y) < 0)

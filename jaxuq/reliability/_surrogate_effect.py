@@ -15,8 +15,8 @@ from ._estimator import Estimate
 from ._event import Event
 from ._limit_state import LimitState, Points, composed
 from ._subset import Ladder
+from ._tally import Z95
 
-Z95 = 1.959964
 _CHAINS = 200
 
 

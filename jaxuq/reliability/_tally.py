@@ -11,6 +11,7 @@ from jaxuq._core.results import Interval
 
 from ._limit_state import Points
 
+Z95 = 1.959964
 _MOST_KEPT, _MOST_KEPT_VALUES = 2**15, 2**22
 
 

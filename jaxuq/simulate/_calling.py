@@ -99,8 +99,9 @@ def unpack(parcel: bytes) -> Callable[..., Any]:
     """The task of `_shipping.pack`, with its modules' settings as the sender had them."""
     task, settings, sender = pickle.loads(parcel)
     if sender != whereabouts():
-        for module, name, value in settings:
-            setattr(importlib.import_module(module), name, value)
+        for module, path, value in settings:
+            *owners, name = path.split(".")
+            setattr(functools.reduce(getattr, owners, importlib.import_module(module)), name, value)
         # A fork or a seed at import would give every worker the same numbers.
         np.random.seed()
         random.seed()

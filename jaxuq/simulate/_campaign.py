@@ -23,7 +23,7 @@ from ._doubt import Doubt
 from ._external import External, Setting, Simulator, check_timeout
 from ._identity import identify
 from ._jobs import job_for
-from ._keys import key_words, run_keys, words_of
+from ._keys import as_stored, key_words, run_keys, words_of
 from ._outcome import Outcome, collect, outcomes_of, padded, screened
 from ._pools import choose_pool
 from ._shipping import Portable
@@ -96,7 +96,7 @@ class Campaign:
         self.notes = self._store.notes if self._store else ()
         self.latest: list[Outcome | None] = []
         self._seen: Counter[tuple[float, ...]] = Counter()
-        self._count, self._width = 0, len(inputs)
+        self._count, self._inputs = 0, inputs
         worked = (run for run, (_, outcome) in self._unused.items() if outcome.y is not None)
         self._doubt.control = next(worked, None)
 
@@ -115,7 +115,7 @@ class Campaign:
 
     def unused(self) -> Float[np.ndarray, "n d"]:
         """The points of the stored runs that no design has asked for yet."""
-        return np.reshape([point for point, _ in self._unused], (-1, self._width))
+        return np.reshape([point for point, _ in self._unused], (-1, len(self._inputs)))
 
     def run(
         self, x: Float[np.ndarray, "n d"], advance: Callable[[int], None] = lambda steps: None
@@ -123,6 +123,7 @@ class Campaign:
         """A point that an earlier design had too is a replication, and is run again."""
         outcomes = self.latest = [None] * len(x)
         self._job.check(x)
+        x = as_stored(x, self.unused(), self._inputs)
         runs = run_keys(x, self._seen) if self._store or self._key else []
         if self._unused:
             outcomes[:] = [self._unused.pop(run, (0, None))[1] for run in runs]
@@ -177,7 +178,7 @@ class Campaign:
         if ended and not ended[0][1].is_error:
             doubt.cleared()
             return
-        if self._store and control is not None:
+        if self._store:
             self._store.withdraw(doubt.streak)
         raise doubt.verdict()
 

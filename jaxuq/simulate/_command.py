@@ -56,6 +56,11 @@ class Command(External):
         self.arguments = [
             str(_absolute(word) if isinstance(word, os.PathLike) else word) for word in words
         ]
+        self._named = [
+            _absolute(w)
+            for w in words[1:]
+            if isinstance(w, os.PathLike) and not str(w).endswith(_SCRIPTS)
+        ]
         program = self.arguments[0]
         if os.sep in program and os.path.normpath(program) not in self.templates | self.files:
             self.arguments[0] = str(_absolute(program))
@@ -81,12 +86,15 @@ class Command(External):
         return version, digest([*reader, sorted(self.env.items()), *self._file_digests()])
 
     def _file_digests(self) -> Iterator[bytes]:
-        """Of the program, of scripts among its arguments, and of the copied files."""
+        """Of the program, of scripts and paths among its arguments, and of the copied files."""
         paths = [Path(shutil.which(self.arguments[0]) or self.arguments[0])]
         paths += [Path(word) for word in self.arguments[1:] if word.endswith(_SCRIPTS)]
         paths = [path for path in paths if path.is_absolute()]
         for source in self.files.values():
             paths += sorted(source.rglob("*")) if source.is_dir() else [source]
+        # Too large to read, perhaps, which is why they are not copied.
+        for path in filter(os.path.isfile, self._named):
+            yield repr((path.stat().st_size, path.stat().st_mtime_ns)).encode()
         for path in paths:
             if os.path.isfile(path) and os.access(path, os.R_OK):
                 with open(path, "rb") as file:

@@ -1,14 +1,10 @@
 """Whose runs a store holds."""
 
-import functools
 import hashlib
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import jax
-import numpy as np
 
 from jaxuq._core.errors import InputError, check_type, listing, warn
 from jaxuq.inputs import Inputs
@@ -24,7 +20,9 @@ class Identity(NamedTuple):
     # A digest of what a default version leaves out, such as a function's code.
     fingerprint: str | None
 
-    def admitted_by(self, stored: "Identity", folder: Path) -> tuple[str, ...]:
+    def admitted_by(
+        self, stored: "Identity", fingerprints: frozenset[str], folder: Path
+    ) -> tuple[str, ...]:
         """Refuses another simulator's store, and warns if it may be one."""
         start = f"The store {folder} holds runs"
         if self.inputs != stored.inputs:
@@ -41,7 +39,7 @@ class Identity(NamedTuple):
         if self.key != stored.key:
             had = "without a key" if stored.key is None else "with another key"
             raise InputError(f"{start} made {had}. Call it as before, or choose another folder.")
-        if stored.fingerprint and self.fingerprint not in (None, stored.fingerprint):
+        if self.fingerprint and fingerprints - {self.fingerprint}:
             doubt = (
                 f"{start} of {self.version!r}, whose code or settings have changed since. Those "
                 "runs are reused. Choose another folder if its results have changed too, or else "
@@ -77,21 +75,4 @@ def _function_version(function: Any) -> tuple[str, str | None]:
         return name, digest(constants)
     # Its name would not tell it from others of its kind.
     kind = name if isinstance(name, str) else type(function).__name__
-    return f"{kind} {digest([*constants, *_held(function)])}", None
-
-
-def _held(value: Any, depth: int = 4) -> Iterator[Any]:
-    """The settings that a partial, an object or a method's object was made with."""
-    if inspect.ismethod(value):
-        value = value.__self__
-    parts = getattr(value, "__dict__", {})
-    if isinstance(value, functools.partial):
-        parts = [value.func, value.args, value.keywords]
-    elif inspect.isroutine(value) or inspect.ismodule(value) or isinstance(value, type):
-        parts = {}
-    for path, leaf in jax.tree.leaves_with_path(parts):
-        yield jax.tree_util.keystr(path), getattr(leaf, "__qualname__", type(leaf).__name__)
-        array = hasattr(type(leaf), "__array__") and not isinstance(leaf, type)
-        yield from reads(np.asarray(leaf) if array else leaf).constants
-        if depth and not array:
-            yield from _held(leaf, depth - 1)
+    return f"{kind} {digest(constants)}", None

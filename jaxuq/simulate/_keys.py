@@ -10,6 +10,7 @@ from jaxtyping import Float, UInt32
 
 from jaxuq._core.errors import InputError
 from jaxuq._core.random import Key, jax_key
+from jaxuq.inputs import Inputs
 
 from ._store import RunKey
 
@@ -21,6 +22,28 @@ def run_keys(x: Float[np.ndarray, "n d"], seen: Counter[tuple[float, ...]]) -> l
         keys.append((point, occurrence := seen.get(point, 0)))
         seen[point] = occurrence + 1
     return keys
+
+
+def as_stored(
+    x: Float[np.ndarray, "n d"], stored: Float[np.ndarray, "s d"], inputs: Inputs
+) -> Float[np.ndarray, "n d"]:
+    """With the stored point for each row that has only lost its last digits, as in a CSV file."""
+    if not len(stored):
+        return x
+    with np.errstate(all="ignore"):
+        coarse = [list(map(bytes, (rows + 0.0).astype(np.float32))) for rows in (x, stored)]
+    exact, alike = set(map(bytes, stored + 0.0)), dict(zip(coarse[1], stored, strict=True))
+    rows = [i for i, key in enumerate(coarse[0]) if key in alike and bytes(x[i] + 0.0) not in exact]
+    if not rows:
+        return x
+    found, x = np.array([alike[coarse[0][row]] for row in rows]), x.copy()
+    # An input such as a date may vary only in its last digits.
+    spread = np.array(
+        [np.ptp(m.quantile(np.array([0.1, 0.9]))) or np.inf for m in inputs.marginals]
+    )
+    close = (abs(found - x[rows]) <= np.minimum(1e-12 * abs(found), 1e-9 * spread)).all(axis=1)
+    x[np.array(rows)[close]] = found[close]
+    return x
 
 
 def words_of(key: Key) -> list[int]:

@@ -19,8 +19,9 @@ from jaxuq.inputs import Constant, Discrete
 
 from ._calling import Report, guarded
 from ._external import Setting, integer_seed
+from ._output import final_numbers
 from ._processes import FROM_OUTSIDE, execute
-from ._templates import SEED, Template, as_text, final_numbers
+from ._templates import SEED, Template, as_text
 
 OWN_FILES = _STDOUT, _STDERR, _STATUS = "stdout.log", "stderr.log", "exit-status.log"
 _LOG_BYTES = 4000
@@ -121,9 +122,11 @@ class Launch:
                 if error.errno not in (errno.ENOENT, errno.EACCES, errno.ENOEXEC):
                     raise
                 local = (command.origin / arguments[0]).is_file() and os.sep not in arguments[0]
+                there = error.errno == errno.ENOENT and (folder / arguments[0]).is_file()
                 raise InputError(
                     f"The program {arguments[0]!r} cannot be started: {error.strerror}."
                     + f" For the one in {command.origin}, write './{arguments[0]}'." * local
+                    + " Its #! line may name no program, or end as on Windows (CRLF)." * there
                 ) from None
         # On a full disk this raises, where the program may have cut its output short in silence.
         (folder / _STATUS).write_text(f"{'timeout' if status is None else status}\n")

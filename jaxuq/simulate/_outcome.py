@@ -149,8 +149,8 @@ def padded(runs: Runs) -> Float[np.ndarray, "n *out"]:
 
 def attach(error: BaseException, x: Any, y: Any, advice: str) -> None:
     """Let an exception carry the runs so far, which may have taken days."""
+    vars(error).update(x=x, y=y)
     if len(x):
-        vars(error).update(x=x, y=y)
         error.add_note(
             f"The {len(x)} runs so far are this exception's .x and .y (in a notebook, "
             f"sys.last_value.x and .y). {advice}"

@@ -6,6 +6,7 @@ As a script, this file is the guard that sees to the last of those, so it import
 import errno
 import functools
 import os
+import secrets
 import signal
 import subprocess
 import sys
@@ -19,6 +20,8 @@ from typing import IO, Any
 FROM_OUTSIDE = "SIGTERM", "SIGKILL", "SIGINT", "SIGHUP"
 # Between SIGTERM and SIGKILL, for a launcher to end remote ranks or return a licence.
 _GRACE_SECONDS = 2.0
+# Inherited, so it finds a descendant that has left both its parent and its process group.
+_MARK = "JAXUQ_RUN"
 
 _running: dict[int, str] = {}  # each command's campaign
 _stopped: set[str] = set()
@@ -43,10 +46,15 @@ def end_trees(leaders: Iterable[int]) -> None:
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
         return False
 
-    leaders, members = list(leaders), []
+    leaders, members, marks = list(leaders), [], set()
     for leader in leaders:
         with suppress(psutil.Error):
             members += [root := psutil.Process(leader), *root.children(recursive=True)]
+            marks.add(root.environ().get(_MARK, _MARK))
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            if process not in members and process.environ().get(_MARK) in marks:
+                members.append(process)
     for number in signal.SIGTERM, signal.SIGKILL:
         for leader in leaders:
             _signal_group(leader, number)
@@ -111,7 +119,7 @@ def execute(
     process = _start(
         arguments,
         cwd=folder,
-        env=os.environ | environment if environment else None,
+        env=os.environ | environment | {_MARK: secrets.token_hex(8)},
         stdin=subprocess.DEVNULL,
         stdout=logs[0],
         stderr=logs[1],

@@ -77,9 +77,11 @@ def run(
 
 def load_runs(store: str | os.PathLike[str]) -> Runs:
     """Every run in a store, even while a campaign writes to it."""
-    identity, stored, _ = read(folder := as_folder(store))
+    identity, stored, _, fingerprints = read(folder := as_folder(store))
     if identity is None:
         raise InputError(f"There is no run store in {folder}.")
     order = sorted(stored, key=lambda run: stored[run][0])
     x = np.reshape([point for point, _ in order], (len(order), len(identity.inputs)))
-    return collect(identity.inputs, x, [stored[run][1] for run in order])
+    doubts = ["The simulator's code or settings changed between these runs."]
+    notes = tuple(map(warn, doubts * (len(fingerprints) > 1)))
+    return collect(identity.inputs, x, [stored[run][1] for run in order], notes)

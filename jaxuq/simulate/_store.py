@@ -7,6 +7,7 @@ file systems, never makes a reader or the writer wait, and needs no free space t
 import base64
 import json
 import os
+import secrets
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -31,6 +32,8 @@ class Contents(NamedTuple):
     identity: Identity | None
     runs: dict[RunKey, tuple[int, Outcome]]  # with the row that each had in its design
     size: int  # of the whole lines
+    # Of every state of the simulator that made runs here.
+    fingerprints: frozenset[str] = frozenset()
 
 
 def as_folder(store: Any) -> Path:
@@ -95,20 +98,22 @@ def read(folder: Path) -> Contents:
         if not first.endswith(b"\n"):
             return Contents(None, runs, 0)
         identity, size = _identity_in(first, path), len(first)
+        fingerprints = [identity.fingerprint]
         for number, line in enumerate(file, 2):
             if not line.endswith(b"\n"):
                 break
             size += len(line)
             try:
                 record = json.loads(line)
+                fingerprints.append(record.get("fingerprint"))
                 key = tuple(record["x"]), record["occurrence"]
                 if record.get("withdrawn"):
                     runs.pop(key, None)
                 else:
                     runs[key] = record["row"], _decode(record, root)
-            except (ValueError, KeyError, TypeError):
+            except (ValueError, KeyError, TypeError, AttributeError):
                 warn(f"Line {number} of {path} is damaged, and counts as no run. Delete it.")
-    return Contents(identity, runs, size)
+    return Contents(identity, runs, size, frozenset(filter(None, fingerprints)))
 
 
 def _lock(folder: Path, stack: ExitStack) -> None:
@@ -137,11 +142,17 @@ class Store:
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             _lock(folder, stack)
-            found, self.earlier, self._size = read(folder)
+            found, self.earlier, self._size, fingerprints = read(folder)
             self.notes: tuple[str, ...] = ()
-            if found and any(outcome.y is not None for _, outcome in self.earlier.values()):
-                self.notes = identity.admitted_by(found, folder)
+            self._mark = {}
+            worked = any(outcome.y is not None for _, outcome in self.earlier.values())
+            if found and (worked or found == identity):
+                self.notes = identity.admitted_by(found, fingerprints, folder)
+                if identity.fingerprint not in (None, found.fingerprint):
+                    self._mark = {"fingerprint": identity.fingerprint}
             else:  # a setup that has never worked leaves nothing to hold against its successor
+                if self.earlier:
+                    (folder / _FILE).rename(folder / f"failures-{secrets.token_hex(4)}.jsonl")
                 self.earlier, self._size = {}, 0
             self._file = stack.enter_context((folder / _FILE).open("ab", buffering=0))
             self._file.truncate(self._size)
@@ -152,7 +163,7 @@ class Store:
 
     def add(self, runs: Iterable[tuple[RunKey, int, Outcome]]) -> None:
         root = str(self.folder)
-        self._append([_encode(*run, root) for run in runs])
+        self._append([_encode(*run, root) | self._mark for run in runs])
 
     def withdraw(self, keys: Iterable[RunKey]) -> None:
         self._append([{"x": x, "occurrence": count, "withdrawn": True} for x, count in keys])

@@ -1,16 +1,12 @@
-"""Text with placeholders for inputs, and text with numbers as output."""
+"""Text with placeholders for inputs."""
 
 import re
 from collections.abc import Mapping, Sequence
-
-import numpy as np
-from jaxtyping import Float
 
 from jaxuq._core.errors import InputError, listing
 
 SEED = "seed"
 _WIDTH = re.compile(r"(?:.?[<>=^])?[-+ ]?z?#?0?(\d*)")
-_FORTRAN_EXPONENT = str.maketrans("dD", "ee")
 
 
 def as_text(data: bytes) -> str:
@@ -28,6 +24,14 @@ class Template:
         parts = re.split(pattern, text)
         self._where, self._literals = where, parts[::3]
         self.fields = [(n, spec or "") for n, spec in zip(parts[1::3], parts[2::3], strict=True)]
+        if "\0" in text:
+            raise InputError(f"{where} is not plain text. If it is UTF-16, save it as UTF-8.")
+        if formula := re.search(
+            rf"{start} *(?:{known}{SEED}) *[-+*/^][^\r\n]*?{end}", "\n".join(parts[::3])
+        ):
+            raise InputError(
+                f"{where} has {formula[0]}, but a placeholder is only a name and a format."
+            )
         for name, spec in self.fields:
             if name not in names and name != SEED:
                 raise InputError(
@@ -55,25 +59,3 @@ class Template:
     def filled(self, values: Mapping[str, float]) -> str:
         fields = [self.written(name, spec, values[name]) for name, spec in self.fields]
         return "".join(map(str.__add__, self._literals, [*fields, ""]))
-
-
-def final_numbers(text: str) -> Float[np.ndarray, "..."]:
-    """The lines of numbers with which a text ends: one number, a vector or a table."""
-    rows: list[list[float]] = []
-    for line in reversed(text.splitlines()):
-        cells = line.partition("#")[0].translate(_FORTRAN_EXPONENT).strip().rstrip(",")
-        try:
-            if cells:
-                rows.append([float(cell) for cell in re.split(r"\s*,\s*|\s+", cells)])
-        except ValueError:
-            if rows:
-                break
-            raise ValueError(
-                f"The output must end with lines of numbers, not {line[-80:]!r}. Give the Command "
-                "an output= that reads it."
-            ) from None
-    if not rows:
-        raise ValueError("The output is empty. If it is in a file, name that as output=.")
-    if len(set(map(len, rows))) > 1:
-        raise ValueError("The lines of numbers that end the output have different lengths.")
-    return np.squeeze(rows[::-1])
