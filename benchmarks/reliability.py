@@ -15,6 +15,7 @@ from .harness import clocked, header, row, timed
 from .limit_states import OTHERS, REFERENCE
 
 CASES = REFERENCE | OTHERS
+LEARNT = "RP8", "RP38", "RP53", "RP60", "RP107", "RP111", "all of 3", "corner of a cube"
 
 
 def event_of(case):
@@ -78,7 +79,7 @@ def side_by_side(method, rival, repeats):
 
 def subset():
     """`SubsetSimulation()` and OpenTURNS' with 10,000 samples a level. Errors are relative RMS."""
-    side_by_side(uq.SubsetSimulation(), lambda e: sized(ot.SubsetSampling(e), 10_000, 100), 200)
+    side_by_side(uq.SubsetSimulation(), lambda e: sized(ot.SubsetSampling(e), 10_000, 100), 100)
 
 
 def importance():
@@ -87,7 +88,7 @@ def importance():
     def rival(event):
         return sized(ot.StandardSpaceCrossEntropyImportanceSampling(event, 0.1), 10_000, 10_000)
 
-    side_by_side(uq.ImportanceSampling(), rival, 40)
+    side_by_side(uq.ImportanceSampling(), rival, 24)
 
 
 def counting():
@@ -151,13 +152,13 @@ def peer_learning(case, calls):
 
 
 def learning():
-    """`ActiveLearning()` with at most 150 calls and, on four-branch, 70."""
+    """`ActiveLearning()` with a limit on its calls. The peer has the same limit, and two tries."""
     header(
         *("Case", "Limit", "Calls", "Error", "Worst", "Covered", "Seconds"),
         *("Peer's calls", "Peer's error", "Peer, s"),
     )
     rows = [("four-branch 6", 70, 20)]
-    rows += [(name, 150, 6) for name, case in CASES.items() if len(case.inputs) <= 10]
+    rows += [(name, 100, 4) for name in LEARNT]
     for name, limit, repeats in rows:
         case, method = CASES[name], uq.ActiveLearning()
         runs = [clocked(partial(ours, case, method, k, max_calls=limit)) for k in range(repeats)]

@@ -28,7 +28,7 @@ from jaxuq.reliability import (
 from jaxuq.simulate import External, Options
 from jaxuq.surrogates import Kriging, KrigingOptions, check_on_failure, fit
 
-from ._frontier import Frontier, far_from
+from ._frontier import Frontier, far_from, normals_of
 from ._runs import Runs
 
 _DEFAULT_CALLS = 300
@@ -110,8 +110,7 @@ class _Study:
         return len(runs) > before
 
     def _explore(self, radius: float, count: int) -> None:
-        inputs = self._runs.inputs
-        known = np.clip(inputs.to_normal(self._runs.x)[:, inputs.varying], -8, 8)
+        known = normals_of(self._runs.inputs, self._runs.x)
         self._run(self._convert(far_from(known, radius, count, self._rng)))
 
     def _refine(self, count: int) -> bool:

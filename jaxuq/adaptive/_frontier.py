@@ -1,10 +1,9 @@
 """Where a Kriging model is unsure of failure, what that leaves open, and which runs would tell."""
 
 import numpy as np
-from jax.tree_util import Partial
 from jaxtyping import Float
 
-from jaxuq._core.evaluate import Repeated
+from jaxuq.inputs import Inputs
 from jaxuq.reliability import Z95, Chains, Event, Ladder, band, to_inputs
 from jaxuq.surrogates import GaussianProcess
 
@@ -19,12 +18,12 @@ class Frontier:
     def __init__(
         self, model: GaussianProcess, event: Event, widening: float, rng: np.random.Generator
     ) -> None:
-        self._band = Repeated(Partial(band, model.prediction_kernel(), event, 0.0), 100, 400)
-        self._event = event
+        self._inputs, self._event = model.inputs, event
+        self._band = band(model.prediction_kernel(), to_inputs(model.inputs), event, 0.0, _CHAINS)
         self._convert = to_inputs(model.inputs, compiled=False)
 
         def mean_and_std(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            mean, std = self._margins(self._convert(u))
+            mean, std = self._margins(u)
             return mean, std * widening
 
         def worst(u: np.ndarray) -> np.ndarray:
@@ -49,15 +48,15 @@ class Frontier:
             self._correlation = np.asarray(model.correlation(self._convert(u[kept])))
         self.changes = self._changes(rng)
 
-    def _margins(self, x: Float[np.ndarray, "n d"]) -> tuple[np.ndarray, np.ndarray]:
-        bad, mean, good = self._band(x).T
+    def _margins(self, u: Float[np.ndarray, "n k"]) -> tuple[np.ndarray, np.ndarray]:
+        bad, mean, good = self._band(u).T
         return mean, (good - bad) / (2 * Z95)
 
     def surprise(
         self, x: Float[np.ndarray, "n d"], y: Float[np.ndarray, "n *out"]
     ) -> Float[np.ndarray, " n"]:
         """By how many of its own standard deviations the model missed these new runs."""
-        mean, std = self._margins(x)
+        mean, std = self._margins(normals_of(self._inputs, x))
         return (self._event.margin(y) - mean) / (std + 1e-300)
 
     def _changes(self, rng: np.random.Generator) -> Float[np.ndarray, " 2"]:
@@ -90,6 +89,10 @@ class Frontier:
             chosen.append(best := int(gains.argmax()))
             left -= np.outer(left[best], left[best]) / variances[best]
         return self._convert(self._doubtful[chosen])
+
+
+def normals_of(inputs: Inputs, x: Float[np.ndarray, "n d"]) -> Float[np.ndarray, "n k"]:
+    return np.clip(inputs.to_normal(x)[:, inputs.varying], -12, 12)
 
 
 def far_from(

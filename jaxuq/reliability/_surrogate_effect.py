@@ -1,36 +1,39 @@
 """How much a surrogate's own error could move a failure probability."""
 
-from collections.abc import Callable
-
+import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from jaxtyping import Float
 
-from jaxuq._core.arrays import Array, backend, safe_sqrt
+from jaxuq._core.arrays import Array, safe_sqrt
 from jaxuq._core.evaluate import Kernel, Repeated
 from jaxuq._core.results import Interval
 
 from ._chains import Chains
 from ._estimator import Estimate
 from ._event import Event
-from ._limit_state import LimitState, Points, composed
+from ._limit_state import LimitState
 from ._subset import Ladder
 from ._tally import Z95
 
 _CHAINS = 200
 
 
-def band(
-    predict: Kernel, event: Event, scatter: float, x: Float[Array, "n d"]
-) -> Float[Array, "n 3"]:
-    """The margin at the bad end of the 95% band, of the mean, and at the good end.
+def band(predict: Kernel, convert: Kernel, event: Event, scatter: float, rows: int) -> Repeated:
+    """From normals, the margin at the bad end of the 95% band, of the mean, and at the good end.
 
-    `scatter` is 1 if what a surrogate calls noise may be a lack of fit, and otherwise 0.
+    `scatter` is 1 if what a surrogate calls noise may be a lack of fit, and otherwise 0. `rows` is
+    the usual size of a call.
     """
-    prediction = predict(x)
+    return Repeated(Partial(_band, predict, convert, event, scatter), rows, 5 * rows)
+
+
+def _band(
+    predict: Kernel, convert: Kernel, event: Event, scatter: float, u: Float[Array, "n k"]
+) -> Float[Array, "n 3"]:
+    prediction = predict(convert(u))
     half = Z95 * safe_sqrt(prediction.variance + scatter * prediction.noise_variance)
-    margins = [event.margin(prediction.mean, side * half) for side in (-1, 0, 1)]
-    return backend(margins).stack(margins, axis=1)
+    return jnp.stack([event.margin(prediction.mean, side * half) for side in (-1, 0, 1)], axis=1)
 
 
 def surrogate_effect(
@@ -40,10 +43,7 @@ def surrogate_effect(
     subject, probability = state.subject, estimate.probability
     assert subject.surrogate is not None
     scatter = float(not subject.surrogate.is_stochastic)
-    kernel = Partial(band, subject.prediction_kernel(), state.event, scatter)
-    margins: Callable[[Points], np.ndarray] = Repeated(
-        Partial(composed, kernel, state.convert), 100, 2 * _CHAINS
-    )
+    margins = band(subject.prediction_kernel(), state.convert, state.event, scatter, _CHAINS)
     # A search of its own, since the band may reach failure far from where the mean does.
     ladder = Ladder(Chains(lambda u: margins(u)[:, 0], state.width))
     descent = ladder.descend(_CHAINS, rng)
