@@ -96,7 +96,9 @@ class CompiledChains(Chains):
 
 def _compiled(outputs: Kernel, event: Event, fill: Array, turns: Array, blocks: Array) -> Array:
     def margin(u: Array) -> list[Array]:
-        y = outputs(u).astype(float)
+        # Always true. Without a branch, XLA would compute the model anew for each use of it.
+        like = jax.eval_shape(outputs, u)
+        y = jax.lax.cond(fill != np.inf, outputs, lambda _: jnp.zeros_like(like), u).astype(float)
         finite = jnp.isfinite(y)
         broke = ~finite.reshape(len(y), -1).all(axis=1)
         return [event.margin(jnp.where(finite, y, fill)), broke.astype(float)]
