@@ -65,7 +65,10 @@ def side_by_side(method, rival, repeats):
             start = time.perf_counter()
             results.append(ours(case, method, key))
             middle = time.perf_counter()
-            theirs.append(finished(rival(event)).getProbabilityEstimate())
+            try:
+                theirs.append(finished(rival(event)).getProbabilityEstimate())
+            except TypeError:  # how OpenTURNS reports that its density has collapsed
+                theirs.append(np.nan)
             seconds += np.array([middle - start, time.perf_counter() - middle]) / count
         found = np.array([result.probability for result in results])
         error, peer_error = rms(found, case), rms(theirs, case)

@@ -195,7 +195,9 @@ class _Study:
                 f"{low:.3g} and {high:.3g}. Raise max_calls."
             )
         if failures := len(runs) - int(runs.succeeded.sum()):
-            notes.append(runs.result.failure_note())
+            policy = self._question.on_failure
+            fate = "left out" if policy == "drop" else f"set to {policy}"
+            notes.append(f"{failures} of {len(runs)} runs failed and were {fate}: see .runs.")
         return dataclasses.replace(  # type: ignore[type-var]
             found,
             interval=Interval(low, high),

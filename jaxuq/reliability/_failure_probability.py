@@ -50,7 +50,7 @@ def failure_probability(
     """
     check_inputs(inputs)
     check_choice("derivatives", derivatives, [False, True])
-    generator(key)
+    generator(key)  # a bad key is refused before any run
     calls = None if max_calls is None else check_count("max_calls", max_calls)
     event = Event.of(threshold, fails, system)
     question = Question(model, inputs, event, key, calls, on_failure, derivatives, progress)
@@ -87,27 +87,27 @@ def answer(question: Question, method: Estimator, warns: bool = True) -> Reliabi
         if traced or question.derivatives:
             _slopes.check_differentiable(state)
         estimate = method.estimate(state, question.key)
-    calls, probability, slopes = state.calls, estimate.probability, None
-    if traced or question.derivatives:
-        surface, replicate = _slopes.surface_of(state, estimate)
-        slopes = _slopes.derivatives(state, surface, replicate) if question.derivatives else None
+        calls, failures, probability = state.calls, state.failures, estimate.probability
+        if traced or question.derivatives:
+            surface, replicate = _slopes.surface_of(state, estimate)
+    slopes = _slopes.derivatives(state, surface, replicate) if question.derivatives else None
     if traced:
         event = dataclasses.replace(question.event, scale=state.event.scale)  # type: ignore[type-var]
         total = _slopes.moved(given.kernel, given.inputs, event, surface).sum()
-        probability = probability + _first_order(total)
+        probability = probability + (total - jax.lax.stop_gradient(total))
     interval = outside = None
     if subject.surrogate is not None:
         interval, outside = surrogate_effect(state, estimate, generator(question.key))
     notes: tuple[str, ...] = estimate.doubts
     if warns:
         doubts = (*notes, *_surrogate_doubts(subject, estimate, interval, outside))
-        notes = (*map(warn, doubts), *subject.notes(state.failures, 0.0))
+        notes = (*map(warn, doubts), *subject.notes(failures, 0.0))
     return Reliability(
         probability=probability if traced else np.float64(probability),
         interval=estimate.interval,
         standard_error=estimate.standard_error,
         calls=calls,
-        failures=state.failures,
+        failures=failures,
         method=estimate.method,
         event=str(state.event),
         design_points=estimate.design_points,
@@ -118,13 +118,11 @@ def answer(question: Question, method: Estimator, warns: bool = True) -> Reliabi
     )
 
 
-def _first_order(total: Any) -> Any:
-    return total - jax.lax.stop_gradient(total)
-
-
 def _concrete(subject: Subject, event: Event) -> tuple[Subject, Event]:
     """The values that `grad` carries, on which the methods run."""
     parts = subject.kernel, subject.inputs, subject.surrogate, event
+    if subject.is_black_box and is_traced(parts):
+        raise InputError("A BlackBox cannot be used under jit, vmap or grad.")
     if under_a_trace() or (values := known(parts)) is None:
         raise InputError(
             "failure_probability adapts as it goes, so it cannot run under jit or vmap. It does "
