@@ -79,6 +79,7 @@ def test_a_deck_changes_only_at_its_placeholders():
         ("t;y\n1;2,5\n2;-1,5E+03", [[1, 2.5], [2, -1500]]),
         ("1,5\t2,25", [1.5, 2.25]),
         ("3,14.5", [3, 14.5]),
+        ('"a","b"\n"1.5","2"', [1.5, 2]),
         ("1, 2, 3,", [1, 2, 3]),
         ("-1.#IND00", np.nan),
     ],
@@ -87,9 +88,19 @@ def test_numbers_as_programs_print_them(text, numbers):
     assert_array_equal(final_numbers(text), numbers)
 
 
-@pytest.mark.parametrize("text", ["3,14", "0 1.5\n1 ****\n2 3.5", "1\n****\n2", "0,,1.5\n1,2,2.5"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "3,14",
+        "0 1.5\n1 ****\n2 3.5",
+        "1\n****\n2",
+        "0,,1.5\n1,2,2.5",
+        "error,1.5,2\n1,2,2.5",
+        "0,5;1 200,25",
+    ],
+)
 def test_numbers_that_are_broken_or_ambiguous(text):
-    with pytest.raises(ValueError, match=r"broken row|one number or two"):
+    with pytest.raises(ValueError, match=r"broken row|one number or two|thousands"):
         final_numbers(text)
 
 

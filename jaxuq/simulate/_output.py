@@ -14,6 +14,7 @@ _FORTRAN = re.compile(r"([-+]?[\d.]+)(?:[dD]|(?=[-+]\d{3}$))([-+]?\d+)")
 
 
 def _number(cell: str) -> float | None:
+    cell = re.sub(r'^"(.*)"$', r"\1", cell)
     if re.fullmatch(r"[-+]?1\.#\w+", cell):  # old Windows libraries' 1.#INF and 1.#IND
         return np.nan
     try:
@@ -50,12 +51,18 @@ def final_numbers(text: str) -> Float[np.ndarray, "..."]:
         overflow = "*" in line and any(
             None not in _numbers(b) for b in itertools.islice(earlier, 1)
         )
-        if not re.search(r"[^\W\d]{2}|[:=]", line) and (overflow or set(cells) != {None}):
-            raise ValueError(f"The output has a broken row of numbers: {line[-80:]!r}.")
+        numbers, worded = len(cells) - cells.count(None), re.search(r"[^\W\d]{2}", line)
+        like_a_row = 2 * numbers > len(cells) or (not worded and (overflow or numbers))
+        if like_a_row and not re.search("[:=]", line):
+            raise ValueError(f"The output has a broken row of numbers: {line[-80:]!r}. {_REMEDY}")
         break
     if not lines:
         raise ValueError("The output is empty. If it is in a file, name that as output=.")
-    rows = list(map(_numbers, _with_points(lines[::-1])))
+    lines = _with_points(lines[::-1])
+    for line in lines:
+        if len(set(map(str.strip, _SEPARATOR.findall(line)))) > 1:
+            raise ValueError(f"{line[-80:]!r} mixes separators, or groups thousands. {_REMEDY}")
+    rows = list(map(_numbers, lines))
     if len(set(map(len, rows))) > 1:
         raise ValueError("The lines of numbers that end the output have different lengths.")
     return np.squeeze(np.array(rows, float))
