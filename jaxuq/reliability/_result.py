@@ -76,7 +76,7 @@ class Reliability(Result):
         remarks = []
         if self.design_points is not None and len(self.design_points):
             distances = ", ".join(f"{beta:.4g}" for beta in self.design_points.beta[:8])
-            remarks.append(f"{len(self.design_points)} in .design_points, at beta {distances}.")
+            remarks.append(f"Design points at beta {distances}: see .design_points.")
         return remarks + super()._remarks()
 
     def to_pandas(self) -> "pd.DataFrame":
