@@ -75,6 +75,7 @@ def answer(question: Question, method: Estimator, warns: bool = True) -> Reliabi
     given = make(question.model, question.inputs, question.on_failure)
     subject, event = _concrete(given, question.event)
     traced = subject is not given
+    probability: Any
     budget = question.max_calls or method.default_calls
     settings = {"method": type(method).__name__, "max_calls": budget, "event": str(event)}
     with (
@@ -94,7 +95,7 @@ def answer(question: Question, method: Estimator, warns: bool = True) -> Reliabi
     if traced:
         event = dataclasses.replace(question.event, scale=state.event.scale)  # type: ignore[type-var]
         total = _slopes.moved(given.kernel, given.inputs, event, surface).sum()
-        probability = probability + (total - jax.lax.stop_gradient(total))
+        probability += total - jax.lax.stop_gradient(total)
     interval = outside = None
     if subject.surrogate is not None:
         interval, outside = surrogate_effect(state, estimate, generator(question.key))
