@@ -13,7 +13,7 @@ from benchmarks.posteriors import (
     linear_gaussian,
     two_modes,
 )
-from jaxuq.calibration._samplers import _hamiltonian, _moves, _walk
+from jaxuq.calibration._samplers import _groups, _moves
 from jaxuq.calibration._samplers._mixture import Mixture
 
 GAUSSIAN, STD = correlated_gaussian(4)
@@ -266,8 +266,7 @@ def test_very_many_parameters():
 
 @pytest.mark.parametrize("sampler", [uq.DRAM(), uq.NUTS()], ids=name)
 def test_the_accelerator_path_runs_all_chains_at_once(sampler, monkeypatch):
-    for module in _walk, _hamiltonian:
-        monkeypatch.setattr(module, "on_cpu", lambda: False)
+    monkeypatch.setattr(_groups, "on_cpu", lambda: False)
     post = uq.mcmc(GAUSSIAN, np.zeros(4), sampler, key=0, chains=32, warmup=300, draws=200)
     assert post.draws.shape == (32, 200, 4) and len(np.unique(post.draws[:, -1, 0])) == 32
     assert_allclose(post.std, STD, rtol=0.1)
